@@ -1,0 +1,291 @@
+package lease
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// ErrLost means that a holder may no longer read its shard or write its lease.
+var ErrLost = errors.New("lease lost")
+
+// Holder is one worker's hold on one lease. It fences itself: the hold ends
+// shortly before anyone else could take the lease, unless a write extends it.
+//
+// Keep and End must not run at the same time. The other methods are safe anywhere.
+type Holder struct {
+	store    Store
+	self     string
+	failover time.Duration
+
+	row        atomic.Pointer[Lease]
+	validUntil atomic.Pointer[time.Time]
+	fence      *time.Timer
+	held       context.Context
+	lose       context.CancelCauseFunc
+
+	handoff       chan struct{}
+	noticeHandoff func()
+	recheck       chan struct{}
+
+	// unanswered lists the writes since the last known row whose fate is unknown.
+	// All are guarded by that row's counter, so at most one can ever land.
+	unanswered []sentWrite
+}
+
+type sentWrite struct {
+	Write
+	at time.Time
+}
+
+// Acquire performs a write made by [Take] and returns the hold that it gives.
+func Acquire(ctx context.Context, store Store, take Write) (*Holder, error) {
+	h := &Holder{
+		store:    store,
+		self:     take.Stamp.Writer,
+		failover: take.Stamp.Failover,
+		handoff:  make(chan struct{}),
+		recheck:  make(chan struct{}, 1),
+	}
+	h.noticeHandoff = sync.OnceFunc(func() { close(h.handoff) })
+
+	sent := time.Now()
+	ctx, cancel := context.WithTimeout(ctx, h.callTimeout())
+	defer cancel()
+	row, err := take.Do(ctx, store)
+	if err != nil {
+		return nil, err
+	}
+	h.held, h.lose = context.WithCancelCause(context.Background())
+	h.fence = time.AfterFunc(h.failover, func() {
+		h.lose(fmt.Errorf("%w: it could not be renewed within the failover time of %v", ErrLost, h.failover))
+	})
+	h.confirm(row, sent)
+	return h, nil
+}
+
+// Lease returns the row as last seen.
+func (h *Holder) Lease() Lease { return *h.row.Load() }
+
+// Context ends, with an [ErrLost] as its cause, when the hold does.
+func (h *Holder) Context() context.Context { return h.held }
+
+// Valid reports whether the shard may be read at this instant. Unlike Context it
+// needs no timer to fire, so it is right even as a frozen process wakes up.
+func (h *Holder) Valid() bool {
+	return h.held.Err() == nil && time.Until(*h.validUntil.Load()) > 0
+}
+
+// Handoff is closed once the lease is known to be wanted by another worker.
+func (h *Holder) Handoff() <-chan struct{} { return h.handoff }
+
+// Recheck makes Keep read the row now, on a hint that its owners have changed.
+func (h *Holder) Recheck() {
+	select {
+	case h.recheck <- struct{}{}:
+	default:
+	}
+}
+
+// Abandon ends the hold without a write, which leaves the lease to expire.
+func (h *Holder) Abandon() {
+	h.fence.Stop()
+	h.lose(ErrLost)
+}
+
+// Upkeep tells [Holder.Keep] what to write.
+type Upkeep struct {
+	// Progress is asked before each checkpoint. A position behind the stored one is ignored.
+	Progress func() Progress
+	// CheckpointInterval is the time between checkpoints. At zero, one rides on every renewal.
+	CheckpointInterval time.Duration
+	// Failed is told of each failed call. Keep goes on trying.
+	Failed func(error)
+}
+
+// Keep renews the lease and stores its progress until ctx or the hold ends.
+func (h *Holder) Keep(ctx context.Context, upkeep Upkeep) {
+	ctx, cancel := h.whileHeld(ctx)
+	defer cancel()
+
+	// Just over a third of the failover time: two renewals fit in a hold, and the
+	// saving against KCL's third pays for the faster reads.
+	renewEvery := h.failover * 35 / 100
+	tick := renewEvery
+	if upkeep.CheckpointInterval > 0 {
+		tick = min(tick, upkeep.CheckpointInterval)
+	}
+	// Leases taken together should not renew together.
+	timer := time.NewTimer(tick/2 + rand.N(tick/2+1))
+	defer timer.Stop()
+
+	renewed, checkpointed := time.Now(), time.Now()
+	for {
+		var err error
+		select {
+		case <-ctx.Done():
+			return
+		case <-h.recheck:
+			err = h.reread(ctx)
+		case <-timer.C:
+			now, seen := time.Now(), h.Lease()
+			progress := upkeep.Progress()
+			due := upkeep.CheckpointInterval <= tick || now.Sub(checkpointed) >= upkeep.CheckpointInterval
+			if !due {
+				progress.Checkpoint, progress.Ahead = seen.Checkpoint, seen.Ahead
+				progress.ReadThrough = seen.ReadThrough
+			}
+			timer.Reset(tick)
+			if progress.Checkpoint == seen.Checkpoint && now.Sub(renewed)+tick <= renewEvery {
+				continue
+			}
+			if err = h.renew(ctx, progress); err != nil {
+				timer.Reset(h.retryPause())
+				break
+			}
+			renewed = now
+			if due {
+				checkpointed = now
+			}
+		}
+		if err != nil && ctx.Err() == nil {
+			upkeep.Failed(err)
+		}
+	}
+}
+
+// End makes the hold's last write, which last builds from the current row with
+// [Assign] or [Release]. It tries until the write lands, ctx ends or the lease is
+// lost, and the hold is over when it returns.
+func (h *Holder) End(ctx context.Context, progress Progress, last func(current Lease) Write) (Lease, error) {
+	defer h.Abandon()
+	ctx, cancel := h.whileHeld(ctx)
+	defer cancel()
+	for {
+		w := last(h.Lease())
+		w.Progress = forward(w.Seen, progress)
+		err := h.send(ctx, w)
+		if row := h.Lease(); row.Writer != h.self {
+			return row, nil // this attempt or an earlier one has landed
+		}
+		if errors.Is(err, ErrConflict) {
+			continue
+		}
+		select {
+		case <-ctx.Done():
+			return h.Lease(), errors.Join(context.Cause(ctx), err)
+		case <-time.After(h.retryPause()):
+		}
+	}
+}
+
+func (h *Holder) renew(ctx context.Context, progress Progress) error {
+	for {
+		seen := h.Lease()
+		err := h.send(ctx, Write{Seen: seen, Guard: GuardHolder, Stamp: newStamp(h.self, h.failover), Progress: forward(seen, progress)})
+		if !errors.Is(err, ErrConflict) {
+			return err
+		}
+	}
+}
+
+// forward keeps a checkpoint from moving back.
+func forward(seen Lease, progress Progress) *Progress {
+	if progress.Checkpoint.Compare(seen.Checkpoint) < 0 {
+		return &seen.Progress
+	}
+	return &progress
+}
+
+// send makes one attempt. ErrConflict means that the lease is still held and the
+// write should be built again from the newer row.
+func (h *Holder) send(ctx context.Context, w Write) error {
+	if !h.Valid() {
+		return ErrLost
+	}
+	h.unanswered = append(h.unanswered, sentWrite{w, time.Now()})
+	ctx, cancel := context.WithTimeout(ctx, h.callTimeout())
+	defer cancel()
+	current, err := h.store.Update(ctx, w)
+	if err != nil && !errors.Is(err, ErrConflict) {
+		return h.failed(err)
+	}
+	if lost := h.observe(current); lost != nil {
+		return lost
+	}
+	if w.made(current) {
+		return nil
+	}
+	return err
+}
+
+func (h *Holder) reread(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, h.callTimeout())
+	defer cancel()
+	current, err := h.store.Get(ctx, h.Lease().Key())
+	if err != nil {
+		return h.failed(err)
+	}
+	return h.observe(current)
+}
+
+func (h *Holder) failed(err error) error {
+	if errors.Is(err, ErrNotFound) {
+		return h.lost("its row was deleted")
+	}
+	return err
+}
+
+// observe takes in the current row, and ends the hold if someone else wrote it.
+func (h *Holder) observe(current Lease) error {
+	for _, sent := range h.unanswered {
+		if sent.made(current) {
+			h.confirm(current, sent.at)
+			return nil
+		}
+	}
+	if current.Counter != h.Lease().Counter || current.ActualOwner() != h.self {
+		return h.lost(fmt.Sprintf("it was written by another worker and now names %q", current.ActualOwner()))
+	}
+	h.see(current)
+	return nil
+}
+
+func (h *Holder) lost(why string) error {
+	err := fmt.Errorf("%w: %s", ErrLost, why)
+	h.fence.Stop()
+	h.lose(err)
+	return err
+}
+
+// confirm extends the hold from the time at which a write was sent, since no one
+// can have seen that write any earlier.
+func (h *Holder) confirm(row Lease, sent time.Time) {
+	margin := min(time.Second, h.failover/10)
+	until := sent.Add(h.failover - margin)
+	h.unanswered = h.unanswered[:0]
+	h.validUntil.Store(&until)
+	h.fence.Reset(time.Until(until))
+	h.see(row)
+}
+
+func (h *Holder) see(row Lease) {
+	h.row.Store(&row)
+	if row.InHandoff() {
+		h.noticeHandoff()
+	}
+}
+
+func (h *Holder) whileHeld(ctx context.Context) (context.Context, func()) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	stop := context.AfterFunc(h.held, func() { cancel(context.Cause(h.held)) })
+	return ctx, func() { stop(); cancel(nil) }
+}
+
+func (h *Holder) callTimeout() time.Duration { return h.failover / 3 }
+
+func (h *Holder) retryPause() time.Duration { return h.failover/50 + rand.N(h.failover/50+1) }

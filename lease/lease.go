@@ -1,0 +1,121 @@
+// Package lease models the rows through which a consumer group coordinates.
+// They are Java KCL's rows, with a few extra attributes that Java ignores.
+//
+// A [Store] keeps the rows, a [Write] describes one conditional change to a
+// lease, and a [Holder] keeps a lease alive for the worker that reads its shard.
+package lease
+
+import "time"
+
+// Lease is the right to read one shard, and how far it has been read.
+type Lease struct {
+	// Stream is KCL's "account:name:epoch", or empty in a table with
+	// single-stream keys.
+	Stream  string
+	ShardID string
+	// Parents and Children are shard ids in ascending order. Children are known
+	// only once the shard is finished.
+	Parents, Children []string
+	// StartingHashKey and EndingHashKey are decimal and inclusive, or both empty.
+	StartingHashKey, EndingHashKey string
+
+	// Counter rises with every write but the start of a handoff. It is the fence
+	// against late writers, and its standing still is what expires a lease.
+	Counter int64
+	// OwnerSwitches counts changes of owner since the last checkpoint.
+	OwnerSwitches int64
+
+	Owners
+	Progress
+	Stamp
+	Origin
+}
+
+// Owners says who has a lease.
+type Owners struct {
+	// Owner is empty when the lease is free. During a handoff it is the worker
+	// that comes next.
+	Owner string
+	// CheckpointOwner is set only during a handoff: the old owner, still draining.
+	CheckpointOwner string
+	// Offered is a millrace worker that was given the lease and has not claimed
+	// it. If it is no longer the Owner, it failed to answer.
+	Offered string
+}
+
+// Progress is what the holder of a lease reports about its shard.
+type Progress struct {
+	// Checkpoint is the highest position at and below which everything is acked.
+	Checkpoint Position
+	// Ahead lists the records beyond the checkpoint that are acked too.
+	Ahead Acks
+	// ReadThrough is the time before which every record that arrived is acked.
+	ReadThrough time.Time
+	// Throughput is the recent rate of payload in KiB a second.
+	Throughput float64
+	// Stall says why the shard makes no progress, and is empty when it does.
+	Stall string
+}
+
+// Acks marks acked records in a run of consecutive ones. It lets a shard whose
+// records are acked out of order move to another worker without repeats.
+type Acks struct {
+	// First is the first record after the checkpoint. A reader that meets another
+	// record first must ignore the marks.
+	First Position
+	// Bits holds raw bytes: bit i%8 of byte i/8 is set if the i-th record,
+	// counting First as zero, is acked.
+	Bits string
+}
+
+// Stamp identifies the last write by a millrace worker. Java leaves it in place,
+// so it describes the lease only while Writer is the actual owner.
+type Stamp struct {
+	// Nonce lets a writer recognise its own write after a lost reply.
+	Nonce string
+	// Writer is empty if the write gave the lease away.
+	Writer string
+	// Failover is how long others must wait before they take the lease from Writer.
+	Failover time.Duration
+}
+
+// Origin ties a lease to one incarnation of a stream and one pass over it. A
+// child shard inherits it. It is zero in a lease that only Java has written.
+type Origin struct {
+	// StreamARN and StreamCreated tell a stream from a later one of the same name.
+	StreamARN     string
+	StreamCreated time.Time
+	// StartAt is the time for which a LATEST or AT_TIMESTAMP checkpoint stands.
+	StartAt time.Time
+	// Generation rises with every rewind, so that a replay is not taken for a duplicate.
+	Generation int64
+}
+
+// Key is the key of a shard's lease. The stream is as in [Lease.Stream].
+func Key(stream, shardID string) string {
+	if stream == "" {
+		return shardID
+	}
+	return stream + ":" + shardID
+}
+
+// Key is the lease's key in its table.
+func (l Lease) Key() string { return Key(l.Stream, l.ShardID) }
+
+// Finished reports whether the shard is closed and all its records are acked.
+func (l Lease) Finished() bool { return l.Checkpoint.Sequence == ShardEnd().Sequence }
+
+// ActualOwner is the worker that may read the shard now.
+func (o Owners) ActualOwner() string {
+	if o.CheckpointOwner != "" {
+		return o.CheckpointOwner
+	}
+	return o.Owner
+}
+
+// InHandoff reports whether the lease is on its way from CheckpointOwner to Owner.
+func (o Owners) InHandoff() bool { return o.CheckpointOwner != "" }
+
+// Unclaimed reports whether the lease waits for the first write of a millrace
+// worker. Nobody reads the shard meanwhile, so it may be taken away at any time.
+func (o Owners) Unclaimed() bool { return o.Owner != "" && o.Offered == o.Owner && !o.InHandoff() }
