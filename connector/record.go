@@ -1,0 +1,89 @@
+package connector
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/binary"
+	"encoding/hex"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/google/uuid"
+)
+
+// Partition is a shard as one consumer group reads it.
+type Partition struct {
+	Group string
+	// Stream is the stream's name, even when the topic was its ARN.
+	Stream string
+	// StreamARN and StreamCreated tell the stream from any other of that name.
+	StreamARN     string
+	StreamCreated time.Time
+	ShardID       string
+	// Generation counts the rewinds of the shard.
+	Generation int64
+}
+
+// Number is the shard id's numeric suffix. It is the same on every worker, and
+// a stream never uses it twice.
+func (p *Partition) Number() int {
+	number, _ := strconv.Atoi(p.ShardID[strings.LastIndexByte(p.ShardID, '-')+1:])
+	return number
+}
+
+// Record is a plain Kinesis record, one member of a KPL aggregate, or one of the
+// messages that an [Unmarshaler] made of either.
+type Record struct {
+	// Partition is shared by the shard's records and must not be changed.
+	Partition *Partition
+	// Sequence is shared by the members of an aggregate, which SubSequence numbers
+	// from zero. Part likewise numbers the messages made by an Unmarshaler.
+	Sequence    string
+	SubSequence int64
+	Part        int
+	// Key is the partition key, or empty if the producer gave none.
+	Key     string
+	Arrived time.Time
+	// Data stays valid for as long as it is held.
+	Data []byte
+	// UUID and Metadata are what the producer put in the envelope, if anything.
+	UUID     string
+	Metadata map[string]string
+}
+
+// BatchHandler handles consecutive records of one shard. Returning nil acks them
+// all. After an error or a panic it gets the same records again.
+type BatchHandler func(ctx context.Context, records []Record) error
+
+// MessageUUID is the producer's UUID, or else one derived from the stream's
+// identity and the record's position, and so the same on every delivery.
+func (r *Record) MessageUUID() string {
+	if r.UUID != "" {
+		return r.UUID
+	}
+	id := r.digest("", 0)
+	id[6] = id[6]&0x0f | 0x80 // version 8
+	id[8] = id[8]&0x3f | 0x80 // RFC 9562 variant
+	return uuid.UUID(id).String()
+}
+
+// DeduplicationID is the same for repeats of a record to one group, and differs
+// after a rewind. Unlike a UUID, no producer can give it to two records.
+func (r *Record) DeduplicationID() string {
+	id := r.digest(r.Partition.Group, r.Partition.Generation)
+	return hex.EncodeToString(id[:])
+}
+
+// digest is stored by brokers and by users, so its input must never change.
+func (r *Record) digest(group string, generation int64) [16]byte {
+	input := make([]byte, 0, 256)
+	for _, text := range [...]string{group, r.Partition.StreamARN, r.Partition.ShardID, r.Sequence} {
+		input = append(append(input, text...), 0)
+	}
+	for _, number := range [...]int64{r.Partition.StreamCreated.UnixMilli(), r.SubSequence, int64(r.Part), generation} {
+		input = binary.AppendVarint(input, number)
+	}
+	sum := sha256.Sum256(input)
+	return [16]byte(sum[:16])
+}
