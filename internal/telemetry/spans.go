@@ -1,0 +1,143 @@
+package telemetry
+
+import (
+	"context"
+	"iter"
+	"slices"
+	"time"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/codes"
+	"go.opentelemetry.io/otel/metric"
+	"go.opentelemetry.io/otel/propagation"
+	semconv "go.opentelemetry.io/otel/semconv/v1.45.0"
+	"go.opentelemetry.io/otel/trace"
+)
+
+// maxLinked is how many messages of a batch are searched for links. It is the
+// SDK's default limit on the links of a span.
+const maxLinked = 128
+
+// Span is an operation in progress. The zero value does nothing.
+type Span struct{ op *operation }
+
+type operation struct {
+	ctx   context.Context
+	span  trace.Span // nil if only metrics are on
+	meter *messageMeter
+	start time.Time
+	count int
+	attrs []attribute.KeyValue
+}
+
+// End finishes the operation, as failed unless err is nil. Call it once.
+func (s Span) End(err error) {
+	op := s.op
+	if op == nil {
+		return
+	}
+	if op.span != nil {
+		if err != nil {
+			op.span.SetAttributes(semconv.ErrorType(err))
+			op.span.SetStatus(codes.Error, err.Error())
+		}
+		op.span.End()
+	}
+	if op.meter != nil && op.meter.enabled(op.ctx) {
+		if err != nil {
+			op.attrs = append(op.attrs, semconv.ErrorType(err))
+		}
+		attrs := metric.WithAttributeSet(attribute.NewSet(op.attrs...))
+		op.meter.messages.Add(op.ctx, int64(op.count), attrs)
+		op.meter.duration.Record(op.ctx, time.Since(op.start).Seconds(), attrs)
+	}
+}
+
+// Process starts the handling of count messages of one shard. messageID is empty
+// for a batch. carriers, which may be nil, yields each message's metadata; it is
+// read only before Process returns, and only if tracing is on.
+func (t *Telemetry) Process(ctx context.Context, stream, shardID, messageID string, count int, carriers iter.Seq[map[string]string]) (context.Context, Span) {
+	if !t.Enabled(ctx) {
+		return ctx, Span{}
+	}
+	op := t.begin(&t.processing, semconv.MessagingOperationTypeProcess, Kinesis, stream, count)
+	if t.tracing() {
+		attrs := append(t.spanAttrs(op), semconv.MessagingDestinationPartitionID(shardID))
+		if messageID != "" {
+			attrs = append(attrs, semconv.MessagingMessageID(messageID))
+		}
+		var links []trace.Link
+		ctx, links = t.producers(ctx, carriers, t.cfg.ParentSpans && count == 1)
+		ctx, op.span = t.tracer.Start(ctx, "process "+stream,
+			trace.WithSpanKind(trace.SpanKindConsumer), trace.WithAttributes(attrs...), trace.WithLinks(links...))
+	}
+	op.ctx = ctx
+	return ctx, Span{op}
+}
+
+// producers links to each distinct span that created a message. With adopt it
+// also returns a context that continues the producer's trace.
+func (t *Telemetry) producers(ctx context.Context, carriers iter.Seq[map[string]string], adopt bool) (context.Context, []trace.Link) {
+	if carriers == nil {
+		return ctx, nil
+	}
+	var links []trace.Link
+	propagator, searched := t.propagator(), 0
+	// Without a span of its own, the context shows whether a message brought one.
+	bare := trace.ContextWithSpanContext(ctx, trace.SpanContext{})
+	for metadata := range carriers {
+		extracted := propagator.Extract(bare, propagation.MapCarrier(metadata))
+		producer := trace.SpanContextFromContext(extracted)
+		if producer.IsValid() && !slices.ContainsFunc(links, func(l trace.Link) bool { return l.SpanContext.Equal(producer) }) {
+			links = append(links, trace.Link{SpanContext: producer})
+			if adopt {
+				return extracted, links
+			}
+		}
+		if searched++; searched == maxLinked {
+			break
+		}
+	}
+	return ctx, links
+}
+
+// Send starts the publishing of count messages; pass its context to Inject. The
+// destination labels metrics, so give the template of one that varies by key.
+func (t *Telemetry) Send(ctx context.Context, system, destination string, count int) (context.Context, Span) {
+	if !t.Enabled(ctx) {
+		return ctx, Span{}
+	}
+	op := t.begin(&t.sending, semconv.MessagingOperationTypeSend, system, destination, count)
+	if t.tracing() {
+		ctx, op.span = t.tracer.Start(ctx, "send "+destination,
+			trace.WithSpanKind(trace.SpanKindProducer), trace.WithAttributes(t.spanAttrs(op)...))
+	}
+	op.ctx = ctx
+	return ctx, Span{op}
+}
+
+// Step starts a span for a piece of coordination, such as a handoff.
+func (t *Telemetry) Step(ctx context.Context, name string, attrs ...attribute.KeyValue) (context.Context, Span) {
+	if t == nil || !t.tracing() {
+		return ctx, Span{}
+	}
+	ctx, span := t.tracer.Start(ctx, name, trace.WithAttributes(slices.Concat(t.group, t.worker, attrs)...))
+	return ctx, Span{&operation{span: span}}
+}
+
+func (t *Telemetry) begin(meter *messageMeter, kind attribute.KeyValue, system, destination string, count int) *operation {
+	return &operation{meter: meter, start: time.Now(), count: count, attrs: slices.Concat(t.group, []attribute.KeyValue{
+		semconv.MessagingSystemNameKey.String(system),
+		semconv.MessagingOperationName(kind.Value.AsString()),
+		kind,
+		semconv.MessagingDestinationName(destination),
+	})}
+}
+
+func (t *Telemetry) spanAttrs(op *operation) []attribute.KeyValue {
+	attrs := slices.Concat(op.attrs, t.worker)
+	if op.count != 1 {
+		attrs = append(attrs, semconv.MessagingBatchMessageCount(op.count))
+	}
+	return attrs
+}

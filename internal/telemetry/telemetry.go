@@ -1,0 +1,107 @@
+// Package telemetry reports spans and metrics through the OpenTelemetry API.
+// Every method works on a nil *Telemetry, and then does nothing.
+package telemetry
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+
+	"go.opentelemetry.io/otel"
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/metric"
+	"go.opentelemetry.io/otel/propagation"
+	semconv "go.opentelemetry.io/otel/semconv/v1.45.0"
+	"go.opentelemetry.io/otel/trace"
+	tracenoop "go.opentelemetry.io/otel/trace/noop"
+)
+
+const scope = "github.com/millrace/millrace"
+
+// Kinesis names Amazon Kinesis as a messaging system.
+const Kinesis = "aws.kinesis"
+
+// Config says where telemetry goes and whom it describes.
+type Config struct {
+	// TracerProvider and MeterProvider default to the global ones, which may be set later.
+	TracerProvider trace.TracerProvider
+	MeterProvider  metric.MeterProvider
+	// Propagator defaults to the global one, or to W3C trace context if none is set.
+	Propagator propagation.TextMapPropagator
+
+	// Group and WorkerID are empty for a publisher.
+	Group, WorkerID string
+	// ParentSpans makes the span of a single message a child of its producer's.
+	ParentSpans bool
+}
+
+// Telemetry is safe for concurrent use.
+type Telemetry struct {
+	cfg    Config
+	tracer trace.Tracer
+	meter  metric.Meter
+	// noopTracer is set if no span can ever be recorded.
+	noopTracer bool
+	// placeholder is the global provider, if none had been set when New ran.
+	placeholder trace.TracerProvider
+	// group is on every metric, and worker on every span.
+	group, worker []attribute.KeyValue
+
+	instruments
+}
+
+// New creates the instruments.
+func New(cfg Config) (*Telemetry, error) {
+	tracers := cmp.Or(cfg.TracerProvider, otel.GetTracerProvider())
+	meters := cmp.Or(cfg.MeterProvider, otel.GetMeterProvider())
+	t := &Telemetry{
+		cfg:    cfg,
+		tracer: tracers.Tracer(scope, trace.WithSchemaURL(semconv.SchemaURL)),
+		meter:  meters.Meter(scope, metric.WithSchemaURL(semconv.SchemaURL)),
+	}
+	_, t.noopTracer = t.tracer.(tracenoop.Tracer)
+	// The API cannot be asked whether tracing is on, and its placeholder allocates for every span.
+	if reflect.TypeOf(t.tracer).String() == "*global.tracer" {
+		t.placeholder = tracers
+	}
+	if cfg.Group != "" {
+		t.group = []attribute.KeyValue{semconv.MessagingConsumerGroupName(cfg.Group)}
+	}
+	if cfg.WorkerID != "" {
+		t.worker = []attribute.KeyValue{semconv.MessagingClientID(cfg.WorkerID)}
+	}
+	if err := errors.Join(t.create(t.meter)...); err != nil {
+		return nil, fmt.Errorf("create the metric instruments: %w", err)
+	}
+	return t, nil
+}
+
+// Enabled reports whether spans or metrics of messages go anywhere. It is cheap,
+// and lets a caller skip the work of preparing arguments.
+func (t *Telemetry) Enabled(ctx context.Context) bool {
+	return t != nil && (t.tracing() || t.processing.enabled(ctx) || t.sending.enabled(ctx))
+}
+
+func (t *Telemetry) tracing() bool {
+	return !t.noopTracer && (t.placeholder == nil || t.placeholder != otel.GetTracerProvider())
+}
+
+// Inject writes the trace context of ctx into a message's metadata, which must
+// not be nil, in place of any that is there.
+func (t *Telemetry) Inject(ctx context.Context, metadata map[string]string) {
+	if t != nil && trace.SpanContextFromContext(ctx).IsValid() {
+		t.propagator().Inject(ctx, propagation.MapCarrier(metadata))
+	}
+}
+
+func (t *Telemetry) propagator() propagation.TextMapPropagator {
+	if t.cfg.Propagator != nil {
+		return t.cfg.Propagator
+	}
+	if global := otel.GetTextMapPropagator(); len(global.Fields()) > 0 {
+		return global
+	}
+	return propagation.TraceContext{}
+}
