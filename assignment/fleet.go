@@ -1,0 +1,191 @@
+package assignment
+
+import (
+	"cmp"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/millrace/millrace/cluster"
+)
+
+const (
+	// floorWeight is the throughput, in KiB a second, below which shards count alike.
+	floorWeight = 5.0
+	// sameWeight is how near the median a throughput must be to count as equal to it.
+	sameWeight = 0.2
+)
+
+// fleet is the working copy on which one plan is made.
+type fleet struct {
+	image   *cluster.Image
+	members []*member
+	// free holds the shards that have no reader, and overdue the keys of Java's late handoffs.
+	free    []shard
+	overdue []string
+	moved   map[string]plannedMove
+}
+
+type plannedMove struct {
+	to     *member
+	reason Reason
+}
+
+// member is an active worker.
+type member struct {
+	cluster.Worker
+	// reads is indexed by shard.stream.
+	reads []bool
+	// cost is the load that a unit of weight puts on this worker, against the typical one's.
+	cost   float64
+	weight float64
+	count  int
+	// movable is sorted by weight. It leaves out leases that are already changing hands.
+	movable     []shard
+	lastChanged time.Time
+}
+
+type shard struct {
+	key    string
+	stream int
+	weight float64
+}
+
+func (m *member) load() float64 { return m.cost * m.weight }
+
+func (m *member) loadWith(weight float64) float64 { return m.cost * (m.weight + weight) }
+
+func (m *member) full() bool { return m.MaxLeases > 0 && m.count >= m.MaxLeases }
+
+// newFleet counts as free the leases of the leaving worker or, if none is leaving,
+// those without a reader.
+func newFleet(image *cluster.Image, leaving string, handoffDeadline time.Duration) *fleet {
+	f := &fleet{image: image, moved: map[string]plannedMove{}}
+	byID := map[string]*member{}
+	for w := range image.Workers() {
+		if w.Active && w.ID != leaving {
+			byID[w.ID] = &member{Worker: w, cost: 1}
+			f.members = append(f.members, byID[w.ID])
+		}
+	}
+
+	weigh, streams := scale(image), map[string]int{}
+	for l := range image.Leases() {
+		if l.Finished() || l.Blocked {
+			continue
+		}
+		if _, known := streams[l.Stream]; !known {
+			streams[l.Stream] = len(streams)
+			for _, m := range f.members {
+				m.reads = append(m.reads, m.Reads(l.Stream))
+			}
+		}
+		s := shard{key: l.Key(), stream: streams[l.Stream], weight: weigh(l.Throughput)}
+		if leaving == "" && l.Available() || leaving != "" && l.Owner == leaving {
+			f.free = append(f.free, s)
+			continue
+		}
+		owner := byID[l.Owner]
+		if owner == nil {
+			continue
+		}
+		owner.weight += s.weight
+		owner.count++
+		if l.OwnedSince.After(owner.lastChanged) {
+			owner.lastChanged = l.OwnedSince
+		}
+		switch {
+		case l.InHandoff() && l.Foreign && image.Provenance.ScanStarted.Sub(l.OwnedSince) > handoffDeadline:
+			f.overdue = append(f.overdue, s.key)
+		case !l.InHandoff() && !l.Unclaimed():
+			owner.movable = append(owner.movable, s)
+		}
+	}
+	for _, m := range f.members {
+		slices.SortStableFunc(m.movable, byWeight)
+	}
+	return f
+}
+
+func byWeight(a, b shard) int { return cmp.Compare(a.weight, b.weight) }
+
+// scale returns a function from throughput to weight that hides noise, so that an
+// idle or evenly loaded group is spread by count.
+func scale(image *cluster.Image) func(throughput float64) float64 {
+	var weights []float64
+	for l := range image.Leases() {
+		if !l.Finished() && !l.Blocked {
+			weights = append(weights, max(l.Throughput, floorWeight))
+		}
+	}
+	typical := median(weights)
+	return func(throughput float64) float64 {
+		weight := max(throughput, floorWeight) / typical
+		if math.Abs(weight-1) <= sameWeight {
+			return 1
+		}
+		return weight
+	}
+}
+
+func median(values []float64) float64 {
+	if len(values) == 0 {
+		return 1
+	}
+	slices.Sort(values)
+	return values[(len(values)-1)/2]
+}
+
+// place gives each free shard, the heaviest first, to the worker it burdens least.
+func (f *fleet) place(reason Reason) {
+	slices.SortStableFunc(f.free, func(a, b shard) int { return byWeight(b, a) })
+	for _, s := range f.free {
+		if to := f.lightestFor(s); to != nil {
+			f.give(s, to, reason)
+		}
+	}
+}
+
+func (f *fleet) lightestFor(s shard) *member {
+	var best *member
+	least := math.Inf(1)
+	for _, m := range f.members {
+		load := m.loadWith(s.weight)
+		if (load < least || load == least && m.count < best.count) && m.reads[s.stream] && !m.full() {
+			best, least = m, load
+		}
+	}
+	return best
+}
+
+// shift moves the i-th of a worker's movable shards to another worker.
+func (f *fleet) shift(from *member, i int, to *member, reason Reason) {
+	s := from.movable[i]
+	from.movable = slices.Delete(from.movable, i, i+1)
+	from.weight -= s.weight
+	from.count--
+	f.give(s, to, reason)
+}
+
+func (f *fleet) give(s shard, to *member, reason Reason) {
+	to.weight += s.weight
+	to.count++
+	f.moved[s.key] = plannedMove{to, reason}
+}
+
+func (f *fleet) moves() []Move {
+	moves := make([]Move, 0, len(f.moved))
+	for l := range f.image.Leases() {
+		if move, ok := f.moved[l.Key()]; ok {
+			if move.reason == Unowned {
+				move.reason = vacancy(l.Lease)
+			}
+			moves = append(moves, Move{Lease: l.Lease, To: move.to.ID, Reason: move.reason})
+		}
+	}
+	for _, key := range f.overdue {
+		l, _ := f.image.Lease(key)
+		moves = append(moves, Move{Lease: l.Lease, To: l.Owner, Reason: Overdue})
+	}
+	return moves
+}
