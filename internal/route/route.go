@@ -1,0 +1,126 @@
+// Package route fills in the templates that name subjects, topics and routing keys.
+package route
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"github.com/millrace/millrace/connector"
+)
+
+// Syntax is how a broker spells names.
+type Syntax int
+
+const (
+	// Dotted names are tokens joined by dots, with wildcards, as in NATS and AMQP.
+	Dotted Syntax = iota
+	// Flat names hold only letters, digits, dots, dashes and underscores, as in Kafka.
+	Flat
+)
+
+var (
+	placeholder = regexp.MustCompile(`\{[^{}]*\}`)
+	illegal     = map[Syntax]*regexp.Regexp{
+		Dotted: regexp.MustCompile(`[[:space:][:cntrl:]*>#{}]`),
+		Flat:   regexp.MustCompile(`[^a-zA-Z0-9._-]`),
+	}
+)
+
+// Template is a name with placeholders: {stream}, {shard}, {partition} and {key}.
+type Template struct {
+	text     string
+	syntax   Syntax
+	fields   []string
+	literals []string // one before each field, and one after the last
+}
+
+// Parse checks text and returns its template.
+func Parse(text string, syntax Syntax) (Template, error) {
+	if text == "" {
+		return Template{}, errors.New("is missing: give a name such as orders or orders.{partition}")
+	}
+	t := Template{text, syntax, placeholder.FindAllString(text, -1), placeholder.Split(text, -1)}
+	for _, field := range t.fields {
+		if field != "{stream}" && field != "{shard}" && field != "{partition}" && field != "{key}" {
+			return Template{}, fmt.Errorf("%q has the unknown placeholder %s: use {stream}, {shard}, {partition} or {key}", text, field)
+		}
+	}
+	if bad := illegal[syntax].FindString(strings.Join(t.literals, "")); bad != "" {
+		return Template{}, fmt.Errorf("%q may not contain %q: remove it", text, bad)
+	}
+	if syntax == Dotted && strings.Contains("."+text+".", "..") {
+		return Template{}, fmt.Errorf("%q has an empty token: remove the extra dot", text)
+	}
+	return t, nil
+}
+
+// String returns the template as it was written.
+func (t Template) String() string { return t.text }
+
+// Fixed reports whether every record gets the same name.
+func (t Template) Fixed() bool { return len(t.fields) == 0 }
+
+// Pattern is the narrowest wildcard subject that matches every name of a Dotted template.
+func (t Template) Pattern() string {
+	tokens := strings.Split(t.text, ".")
+	for i, token := range tokens {
+		if strings.Contains(token, "{") {
+			tokens[i] = "*"
+		}
+	}
+	return strings.Join(tokens, ".")
+}
+
+// Name fills in the template for a record.
+func (t Template) Name(r *connector.Record) string {
+	if t.Fixed() {
+		return t.text
+	}
+	name := make([]byte, 0, 128)
+	for i, field := range t.fields {
+		name = append(name, t.literals[i]...)
+		switch {
+		case field == "{key}":
+			name = t.appendText(name, r.Key)
+		case field == "{shard}":
+			name = append(name, r.Partition.ShardID...)
+		case field == "{partition}":
+			name = strconv.AppendInt(name, int64(r.Partition.Number()), 10)
+		case t.syntax == Flat: // Kinesis allows a stream's name just these characters
+			name = append(name, r.Partition.Stream...)
+		default:
+			name = t.appendText(name, r.Partition.Stream)
+		}
+	}
+	return string(append(name, t.literals[len(t.fields)]...))
+}
+
+// appendText adds text as part of one token. No two texts are spelled alike: the
+// empty one is a lone underscore, and a lone underscore is escaped.
+func (t Template) appendText(name []byte, text string) []byte {
+	if text == "" {
+		return append(name, '_')
+	}
+	mark := byte('%')
+	if t.syntax == Flat {
+		mark = '_'
+	}
+	for _, c := range []byte(text) {
+		if t.plain(c) && text != "_" {
+			name = append(name, c)
+		} else {
+			name = fmt.Appendf(name, "%c%02X", mark, c)
+		}
+	}
+	return name
+}
+
+func (t Template) plain(c byte) bool {
+	if 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' || '0' <= c && c <= '9' || c == '-' {
+		return true
+	}
+	return t.syntax == Dotted && ' ' < c && c <= '~' && strings.IndexByte(".*>#%$", c) < 0
+}

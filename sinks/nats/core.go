@@ -1,0 +1,71 @@
+package nats
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/millrace/millrace/internal/redial"
+	"github.com/millrace/millrace/internal/route"
+	"github.com/millrace/millrace/sinks"
+)
+
+// Core is a [sinks.Ordered] for NATS without JetStream. It acks a record once the
+// server has read it. The server stores nothing, so a subscriber that is absent or
+// slow misses the record for good, and nothing removes repeats.
+type Core struct {
+	link    *redial.Link[*connection]
+	subject route.Template
+}
+
+// OpenCore connects.
+func OpenCore(ctx context.Context, config Config) (*Core, error) {
+	subject, err := config.subject()
+	if err != nil {
+		return nil, err
+	}
+	if config.CreateStream != "" {
+		return nil, errors.New("core NATS has no streams: use JetStream, or do not set CreateStream")
+	}
+	link := newLink(config, func(*connection) error { return nil })
+	if _, err := link.Get(ctx); err != nil {
+		return nil, err
+	}
+	return &Core{link: link, subject: subject}, nil
+}
+
+// Send implements [sinks.Sink].
+func (s *Core) Send(ctx context.Context, messages []sinks.Message) []error {
+	conn, err := s.link.Get(ctx)
+	if err != nil {
+		return []error{err}
+	}
+	encoder := newEncoder(conn, s.subject)
+	results := make([]error, 0, len(messages))
+	for i := 0; i < len(messages) && err == nil; i++ {
+		if err = ctx.Err(); err == nil {
+			err = encoder.publish(&messages[i], "")
+		}
+		results = append(results, err)
+	}
+	// The answer to a ping follows everything sent before it, refusals included.
+	ctx, cancel := context.WithTimeout(ctx, 2*timeout)
+	defer cancel()
+	err = conn.FlushWithContext(ctx)
+	switch {
+	case conn.LastError() != nil:
+		return []error{conn.lost()}
+	case err != nil:
+		return []error{fmt.Errorf("wait for NATS to confirm: %w", err)}
+	}
+	return results
+}
+
+// KeepsOrder implements [sinks.Ordered].
+func (*Core) KeepsOrder() {}
+
+// Destination implements [sinks.Sink].
+func (s *Core) Destination() (system, name string) { return "nats", s.subject.String() }
+
+// Close implements [sinks.Sink].
+func (s *Core) Close() error { return s.link.Close() }

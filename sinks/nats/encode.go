@@ -1,0 +1,98 @@
+package nats
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"strings"
+
+	natsgo "github.com/nats-io/nats.go"
+
+	"github.com/millrace/millrace/internal/header"
+	"github.com/millrace/millrace/internal/route"
+	"github.com/millrace/millrace/sinks"
+)
+
+const (
+	// maxSubject leaves room in the server's 4096-byte protocol line for the rest.
+	maxSubject = 3968
+	// maxHeaders is JetStream's limit, less the lines that frame the headers.
+	maxHeaders = math.MaxUint16 - len("NATS/1.0\r\n\r\n")
+)
+
+var (
+	rules = header.Rules{UnsafeName: unsafeName, UnsafeValue: unsafeValue}
+	// Clients take a message with a Status header and no payload for the server's own.
+	rulesWithoutPayload = header.Rules{
+		UnsafeName:  func(name string) bool { return name == "Status" || unsafeName(name) },
+		UnsafeValue: unsafeValue,
+	}
+)
+
+func unsafeName(name string) bool {
+	return len(name) >= 5 && strings.EqualFold(name[:5], "Nats-") ||
+		strings.ContainsFunc(name, func(r rune) bool {
+			return r <= ' ' || r > '~' || strings.ContainsRune(`"()/,:;<=>?@[\]{}`, r)
+		})
+}
+
+// unsafeValue reports the values that the client would trim or fold.
+func unsafeValue(value string) bool {
+	return strings.IndexByte(value, '\n') >= 0 || strings.IndexByte(value, '\r') >= 0 || strings.TrimSpace(value) != value
+}
+
+// encoder publishes one Send's messages. The client copies a message as it
+// publishes it, so they all share one header map.
+type encoder struct {
+	conn        *connection
+	subject     route.Template
+	msg         natsgo.Msg
+	values      []string
+	headerBytes int
+}
+
+func newEncoder(conn *connection, subject route.Template) *encoder {
+	return &encoder{conn: conn, subject: subject, msg: natsgo.Msg{Header: make(natsgo.Header, 12)}, values: make([]string, 0, 12)}
+}
+
+func (e *encoder) set(name, value string) {
+	e.values = append(e.values, value)
+	e.msg.Header[name] = e.values[len(e.values)-1:]
+	e.headerBytes += len(name) + len(value) + len(": \r\n")
+}
+
+func (e *encoder) publish(m *sinks.Message, reply string) error {
+	clear(e.msg.Header)
+	e.values, e.headerBytes = e.values[:0], 0
+	if len(m.Data) == 0 {
+		rulesWithoutPayload.Each(m, e.set)
+	} else {
+		rules.Each(m, e.set)
+	}
+	id := m.DeduplicationID()
+	if m.Reason != "" {
+		id += "-dead" // it may share a stream with its original
+	}
+	e.set(natsgo.MsgIdHdr, id)
+	e.msg.Subject, e.msg.Reply, e.msg.Data = e.subject.Name(m.Record), reply, m.Data
+
+	if len(e.msg.Subject) > maxSubject {
+		return fmt.Errorf("%w: its subject has %d bytes and NATS allows %d: shorten the subject template",
+			sinks.ErrRejected, len(e.msg.Subject), maxSubject)
+	}
+	if e.headerBytes > maxHeaders {
+		return fmt.Errorf("%w: its headers have %d bytes and NATS allows %d", sinks.ErrRejected, e.headerBytes, maxHeaders)
+	}
+	switch err := e.conn.PublishMsg(&e.msg); {
+	case err == nil:
+		return nil
+	case errors.Is(err, natsgo.ErrMaxPayload):
+		return fmt.Errorf("%w: it has %d bytes with its headers and NATS allows %d: raise the server's max_payload",
+			sinks.ErrRejected, len(m.Data)+e.headerBytes, e.conn.MaxPayload())
+	case e.conn.IsClosed():
+		return e.conn.lost()
+	default:
+		e.conn.Conn.Close() // the socket may hold half a message
+		return fmt.Errorf("publish to NATS: %w", err)
+	}
+}

@@ -1,0 +1,161 @@
+package nats
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"time"
+
+	natsgo "github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/millrace/millrace/internal/redial"
+	"github.com/millrace/millrace/internal/route"
+	"github.com/millrace/millrace/sinks"
+)
+
+// A stream refuses input once 100,000 messages or 128 MiB are queued for it. All
+// shards together stay well below that: a message counts as its payload plus
+// messageWeight, so that at most 16,384 are in flight.
+const (
+	windowBytes   = 32 << 20
+	messageWeight = 2 << 10
+)
+
+// JetStream is a [sinks.Sink] that acks a record once a stream has stored it.
+// Nats-Msg-Id lets the stream drop repeats within its duplicate window.
+type JetStream struct {
+	link    *redial.Link[*connection]
+	subject route.Template
+	window  *semaphore.Weighted
+}
+
+// OpenJetStream connects, and fails if no stream listens on the subject.
+func OpenJetStream(ctx context.Context, config Config) (*JetStream, error) {
+	subject, err := config.subject()
+	if err != nil {
+		return nil, err
+	}
+	s := &JetStream{link: newLink(config, listenForAcks), subject: subject, window: semaphore.NewWeighted(windowBytes)}
+	if err := s.findStream(ctx, config.CreateStream); err != nil {
+		_ = s.Close()
+		return nil, err
+	}
+	return s, nil
+}
+
+func (s *JetStream) findStream(ctx context.Context, create string) error {
+	conn, err := s.link.Get(ctx)
+	if err != nil {
+		return err
+	}
+	js, err := jetstream.New(conn.Conn)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, 2*timeout)
+	defer cancel()
+	pattern := s.subject.Pattern()
+	_, err = js.StreamNameBySubject(ctx, pattern)
+	missing := errors.Is(err, jetstream.ErrStreamNotFound)
+	switch {
+	case err == nil:
+		return nil
+	case missing && create == "":
+		return noStream(pattern)
+	case missing:
+		// Creating is idempotent, so workers that start together all succeed.
+		if _, err := js.CreateStream(ctx, jetstream.StreamConfig{Name: create, Subjects: []string{pattern}}); err != nil {
+			return fmt.Errorf("create the JetStream stream %s for %s: %w: choose another name or subject, or create it yourself", create, pattern, err)
+		}
+		return nil
+	case errors.Is(conn.LastError(), natsgo.ErrPermissionViolation) && create == "":
+		return nil // this user may only publish, so the first Send will tell
+	case conn.IsClosed():
+		return conn.lost()
+	default:
+		return fmt.Errorf("look for a JetStream stream on %s: %w: check that JetStream is enabled for the server and the account", pattern, err)
+	}
+}
+
+func noStream(subject string) error {
+	return fmt.Errorf("%w on %s: create one for that subject, or set create_stream", errNoStream, subject)
+}
+
+// Send implements [sinks.Sink].
+func (s *JetStream) Send(ctx context.Context, messages []sinks.Message) []error {
+	var results []error
+	for len(messages) > 0 {
+		count, weight := 0, int64(0)
+		for ; count < len(messages) && weight < windowBytes/8; count++ {
+			weight += int64(len(messages[count].Data)) + messageWeight
+		}
+		weight = min(weight, windowBytes)
+		if err := s.window.Acquire(ctx, weight); err != nil {
+			return append(results, err)
+		}
+		answers, err := s.fly(ctx, messages[:count])
+		s.window.Release(weight)
+		results = append(results, answers...)
+		if err != nil {
+			return results
+		}
+		messages = messages[count:]
+	}
+	return results
+}
+
+// fly publishes messages and collects their answers. Its error, which is among the
+// results too, means that sending more now is pointless.
+func (s *JetStream) fly(ctx context.Context, messages []sinks.Message) ([]error, error) {
+	conn, err := s.link.Get(ctx)
+	if err != nil {
+		return []error{err}, err
+	}
+	f := conn.acks.begin(len(messages))
+	encoder := newEncoder(conn, s.subject)
+	prefix := fmt.Appendf(make([]byte, 0, 64), "%s%d.", conn.acks.inbox, f.id)
+	for i := range messages {
+		if err := encoder.publish(&messages[i], string(strconv.AppendInt(prefix, int64(i), 10))); err != nil {
+			conn.acks.settle(f.id, i, err)
+		}
+	}
+	err = await(ctx, conn, f)
+	results := conn.acks.end(f, err)
+	for i, result := range results {
+		if errors.Is(result, errNoStream) {
+			results[i] = noStream(s.subject.Name(messages[i].Record))
+		}
+	}
+	return results, err
+}
+
+// await waits for a flight for as long as answers keep coming.
+func await(ctx context.Context, conn *connection, f *flight) error {
+	ticker := time.NewTicker(timeout)
+	defer ticker.Stop()
+	for before := len(f.results); ; {
+		select {
+		case <-f.done:
+			return nil
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-conn.closed:
+			return conn.lost()
+		case <-ticker.C:
+			now := conn.acks.waiting(f)
+			if now == before {
+				return fmt.Errorf("no ack from JetStream in %s: check that a stream listens on the subject and has a leader", timeout)
+			}
+			before = now
+		}
+	}
+}
+
+// Destination implements [sinks.Sink].
+func (s *JetStream) Destination() (system, name string) { return "nats", s.subject.String() }
+
+// Close implements [sinks.Sink].
+func (s *JetStream) Close() error { return s.link.Close() }

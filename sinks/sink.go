@@ -1,0 +1,55 @@
+// Package sinks forwards Kinesis records to other brokers.
+//
+// A [Sink] talks to one broker, and each has a subpackage. [Forward] makes a batch
+// handler of any of them, and takes care of order, retries and dead letters.
+package sinks
+
+import (
+	"context"
+	"errors"
+
+	"github.com/millrace/millrace/connector"
+)
+
+// MetadataReason is the header of a dead letter that says why it was rejected.
+const MetadataReason = "dead_letter_reason"
+
+// ErrRejected marks the result of a message that the broker can never take, such
+// as one above its size limit. Every other failure is expected to pass.
+var ErrRejected = errors.New("rejected")
+
+// Message is a record on its way to a broker.
+type Message struct {
+	*connector.Record
+	// Trace is the trace context to send, in place of any in the record's
+	// metadata. Messages share it, so it must not be changed.
+	Trace map[string]string
+	// Reason is set on a dead letter only.
+	Reason string
+}
+
+// Sink is a connection to a broker. Many shards use it at once.
+type Sink interface {
+	// Send publishes messages, in any order, and waits for the broker's answers or
+	// for ctx to end. Result i is nil only if the broker has acked message i. After
+	// a failure Send may return fewer results than messages, and the rest count as
+	// unsent. It must not keep the slice.
+	Send(ctx context.Context, messages []Message) []error
+	// Destination names the kind of broker and the place in it, as in "nats" and
+	// "orders.{key}", for spans, metrics and errors. It holds no secret.
+	Destination() (system, name string)
+	Close() error
+}
+
+// Ordered is a Sink that keeps order itself, and so is given whole batches. Its
+// Send stores a key's messages in the order given, and none after one that failed.
+type Ordered interface {
+	Sink
+	KeepsOrder()
+}
+
+// Pinger is a Sink that can say why a Send is taking long.
+type Pinger interface {
+	Sink
+	Ping(ctx context.Context) error
+}
