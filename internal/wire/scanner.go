@@ -1,0 +1,171 @@
+package wire
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"io"
+)
+
+// scanner reads JSON without copying it. Its first error sticks and ends the
+// input, so callers check once, at the end.
+type scanner struct {
+	in  []byte
+	at  int
+	err error
+}
+
+func (s *scanner) fail(want string) {
+	switch {
+	case s.err != nil:
+	case s.at >= len(s.in):
+		s.err = io.ErrUnexpectedEOF
+	default:
+		s.err = fmt.Errorf("expected %s at byte %d", want, s.at)
+	}
+	s.at = len(s.in)
+}
+
+// peek skips white space and returns the next byte, or 0 at the end.
+func (s *scanner) peek() byte {
+	for ; s.at < len(s.in); s.at++ {
+		if c := s.in[s.at]; c > ' ' || c != ' ' && c != '\n' && c != '\r' && c != '\t' {
+			return c
+		}
+	}
+	return 0
+}
+
+func (s *scanner) accept(c byte) bool {
+	if s.peek() != c {
+		return false
+	}
+	s.at++
+	return true
+}
+
+func (s *scanner) expect(c byte) {
+	if !s.accept(c) {
+		s.fail(fmt.Sprintf("%q", c))
+	}
+}
+
+func (s *scanner) null() bool {
+	if s.peek() != 'n' || !bytes.HasPrefix(s.in[s.at:], []byte("null")) {
+		return false
+	}
+	s.at += len("null")
+	return true
+}
+
+// items calls read, which must consume a value, for each item between brackets.
+func (s *scanner) items(opening, closing byte, read func()) {
+	s.expect(opening)
+	if s.accept(closing) {
+		return
+	}
+	for more := true; more; more = s.accept(',') {
+		read()
+	}
+	s.expect(closing)
+}
+
+func (s *scanner) array(read func()) { s.items('[', ']', read) }
+
+// object calls read for each member that is not null.
+func (s *scanner) object(read func(name []byte)) {
+	s.items('{', '}', func() {
+		name := s.text()
+		s.expect(':')
+		if !s.null() {
+			read(name)
+		}
+	})
+}
+
+// text returns a string's content, which points into the input unless it had
+// escapes. Control characters are let through: looking for them would take
+// longer than all the rest, and they cannot hide where a string ends.
+func (s *scanner) text() []byte {
+	s.expect('"')
+	rest := s.in[s.at:]
+	end := bytes.IndexByte(rest, '"')
+	if end < 0 {
+		s.at = len(s.in)
+		s.fail("a string")
+		return nil
+	}
+	if bytes.IndexByte(rest[:end], '\\') >= 0 {
+		return s.escapedText()
+	}
+	s.at += end + 1
+	return rest[:end]
+}
+
+func (s *scanner) escapedText() []byte {
+	start := s.at - 1
+	for ; s.at < len(s.in) && s.in[s.at] != '"'; s.at++ {
+		if s.in[s.at] == '\\' {
+			s.at++
+		}
+	}
+	var text string
+	if s.at >= len(s.in) || json.Unmarshal(s.in[start:s.at+1], &text) != nil {
+		s.fail("a string with valid escapes")
+		return nil
+	}
+	s.at++
+	return []byte(text)
+}
+
+// number returns the text of a number.
+func (s *scanner) number() []byte {
+	s.peek()
+	start := s.at
+	s.either('-', '-')
+	if !s.either('0', '0') {
+		s.digits()
+	}
+	if s.either('.', '.') {
+		s.digits()
+	}
+	if s.either('e', 'E') {
+		s.either('+', '-')
+		s.digits()
+	}
+	return s.in[start:s.at]
+}
+
+func (s *scanner) either(a, b byte) bool {
+	if s.at == len(s.in) || s.in[s.at] != a && s.in[s.at] != b {
+		return false
+	}
+	s.at++
+	return true
+}
+
+func (s *scanner) digits() {
+	end := s.at
+	for end < len(s.in) && s.in[end]-'0' <= 9 {
+		end++
+	}
+	if end == s.at {
+		s.fail("a digit")
+		return
+	}
+	s.at = end
+}
+
+// skip passes over a value of any type.
+func (s *scanner) skip() {
+	if s.peek() == '"' {
+		s.text()
+		return
+	}
+	var value json.RawMessage
+	if json.NewDecoder(bytes.NewReader(s.in[s.at:])).Decode(&value) != nil {
+		s.fail("a value")
+		return
+	}
+	s.at += len(value)
+}
