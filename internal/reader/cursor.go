@@ -1,0 +1,177 @@
+package reader
+
+import (
+	"cmp"
+	"errors"
+	"math"
+	"strings"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/service/kinesis/types"
+
+	"github.com/millrace/millrace/lease"
+)
+
+const (
+	defaultRetention = 24 * time.Hour
+	// trustPeriod spaces out the checks of a reader at the edge of retention,
+	// which would otherwise do nothing else.
+	trustPeriod = time.Minute
+)
+
+// start is a place to begin reading. Only the field its kind needs is set.
+type start struct {
+	kind     types.ShardIteratorType
+	sequence *string
+	time     *time.Time
+}
+
+type phase int
+
+const (
+	// following: replies continue from the cursor.
+	following phase = iota
+	// checking: the cursor's record may have aged out. If it has not, it leads
+	// the next reply.
+	checking
+	// searching: the feed is looking for the oldest record, because there is no
+	// cursor yet or its record did not turn up.
+	searching
+)
+
+// cursor tracks how far a shard is read, and notices when retention overtakes
+// it. It makes no calls.
+//
+// Kinesis gives no sign that a position has aged out. Servers are reported to
+// resume at the oldest record, to refuse the number, or to send empty pages
+// that lag by the whole retention period. So the cursor trusts none of these,
+// and compares its position with the oldest record there is.
+type cursor struct {
+	after     lease.Position
+	startAt   time.Time
+	retention time.Duration
+	opened    time.Time
+
+	through    time.Time
+	phase      phase
+	trustUntil time.Time
+	refusal    error // what began the search, if it was a refusal
+}
+
+func newCursor(o Options, now time.Time) cursor {
+	c := cursor{after: o.After, retention: cmp.Or(o.Retention, defaultRetention), opened: now}
+	if o.After.IsRecord() {
+		c.through = o.ReadThrough
+	} else {
+		c.after, c.startAt, c.phase = lease.TrimHorizon(), o.StartAt, searching
+	}
+	return c
+}
+
+func (c *cursor) start() start {
+	switch {
+	case c.phase != searching:
+		// At, not after: the record may be an aggregate with members left.
+		return start{kind: types.ShardIteratorTypeAtSequenceNumber, sequence: new(c.after.Sequence)}
+	case !c.after.IsRecord() && !c.startAt.IsZero():
+		return start{kind: types.ShardIteratorTypeAtTimestamp, time: new(c.startAt)}
+	}
+	return start{kind: types.ShardIteratorTypeTrimHorizon}
+}
+
+// overtaken reports whether an unread record could have aged out by now.
+func (c *cursor) overtaken(now time.Time) bool {
+	through := c.through
+	if through.IsZero() && !c.after.IsRecord() {
+		through = c.opened
+	}
+	return through.Before(now.Add(-c.retention))
+}
+
+// doubt reports whether the feed must return to start, to see if the cursor's
+// record is still there.
+func (c *cursor) doubt(now time.Time) bool {
+	if c.phase != following || now.Before(c.trustUntil) || !c.overtaken(now) {
+		return false
+	}
+	c.phase = checking
+	return true
+}
+
+// refused reports whether err could mean that the cursor's record has aged
+// out. If so, the feed must move to start.
+func (c *cursor) refused(err error) bool {
+	invalid, ok := errors.AsType[*types.InvalidArgumentException](err)
+	if !ok || c.phase == searching || !mayMeanAgedOut(invalid.ErrorMessage()) {
+		return false
+	}
+	c.phase, c.refusal = searching, err
+	return true
+}
+
+// mayMeanAgedOut is true of a refusal unless it says that the number is
+// malformed or belongs to another shard or stream.
+func mayMeanAgedOut(message string) bool {
+	message = strings.ToLower(message)
+	for _, other := range []string{"this stream", "this shard", "encodes", "malformed"} {
+		if strings.Contains(message, other) {
+			return false
+		}
+	}
+	return true
+}
+
+// advance moves past a reply and reports whether a gap may precede it. If the
+// reply is not accepted, the feed must move to start.
+func (c *cursor) advance(r reply, now time.Time) (accepted, gap bool, err error) {
+	empty := len(r.Records) == 0
+	// Whether the reply reaches back to the cursor's record.
+	overlaps := !empty && lease.Position{Sequence: r.Records[0].Sequence}.Compare(c.after) <= 0
+
+	switch c.phase {
+	case following:
+		if empty && r.Behind >= c.retention-c.retention/100 && !now.Before(c.trustUntil) {
+			c.phase = searching
+			return false, false, nil
+		}
+		c.pass(r)
+	case checking:
+		if !overlaps {
+			c.phase = searching
+			return false, false, nil
+		}
+		c.phase = following
+		if c.pass(r); c.overtaken(now) {
+			c.trustUntil = now.Add(trustPeriod)
+		}
+	case searching:
+		if empty && r.Behind > 0 && r.Next != "" {
+			break
+		}
+		if !empty {
+			c.phase, c.trustUntil = following, now.Add(trustPeriod)
+			err, c.refusal = c.refusal, nil
+		}
+		if overlaps {
+			// Nothing after the cursor has aged out, so any refusal stands.
+			return false, false, err
+		}
+		gap = c.overtaken(now)
+		c.pass(r)
+	}
+	return true, gap, nil
+}
+
+func (c *cursor) pass(r reply) {
+	if len(r.Records) == 0 {
+		c.through = later(c.through, r.asOf.Add(-r.Behind))
+		return
+	}
+	// The reply's own lag is no use here: some servers always say zero.
+	last := &r.Records[len(r.Records)-1]
+	c.through = later(c.through, last.Arrived)
+	// The clone keeps an idle shard from pinning its last page.
+	if end := (lease.Position{Sequence: strings.Clone(last.Sequence), SubSequence: math.MaxInt64}); end.Compare(c.after) > 0 {
+		c.after = end
+	}
+}

@@ -1,0 +1,100 @@
+package reader
+
+import (
+	"cmp"
+	"context"
+	"math/rand/v2"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws/retry"
+)
+
+// A shard's limits, which all polling applications share.
+const (
+	shardReadInterval   = time.Second / 5
+	shardBytesPerSecond = 2 << 20
+)
+
+const (
+	// defaultPollInterval has a margin, since calls sent evenly do not arrive so.
+	defaultPollInterval = shardReadInterval + 10*time.Millisecond
+	maxRetryDelay       = 5 * time.Second
+	maxCrowding         = 16
+)
+
+// pace spaces the GetRecords calls on one shard.
+type pace struct {
+	interval time.Duration
+	// crowding estimates how many other applications read the shard. It jumps
+	// at a throttle and fades with each success.
+	crowding float64
+	next     time.Time
+}
+
+func newPace(interval time.Duration) pace {
+	return pace{interval: cmp.Or(max(interval, 0), defaultPollInterval)}
+}
+
+// replied plans the call after one that brought the given bytes of data.
+func (p *pace) replied(sent time.Time, bytes int, behind bool) {
+	p.crowding *= 0.98
+	allowed := max(defaultPollInterval, time.Duration(bytes)*time.Second/shardBytesPerSecond)
+	wait := p.interval
+	switch {
+	case p.interval < shardReadInterval:
+	case behind:
+		wait = allowed
+	default:
+		wait = max(wait, allowed)
+	}
+	yield := min(time.Duration(p.crowding*float64(allowed)), maxRetryDelay)
+	p.next = sent.Add(wait + jitter(yield))
+}
+
+// failed plans the call after one that brought nothing.
+func (p *pace) failed(sent time.Time, err error) {
+	if throttled(err) {
+		p.crowding = min(1.5*p.crowding+0.5, maxCrowding)
+	}
+	p.next = sent.Add(min(p.interval, defaultPollInterval))
+}
+
+func throttled(err error) bool {
+	return retry.IsErrorThrottles(retry.DefaultThrottles).IsErrorThrottle(err).Bool()
+}
+
+// retryDelay is the pause after a number of failures in a row.
+func retryDelay(err error, failures int) time.Duration {
+	first := 200 * time.Millisecond
+	if throttled(err) {
+		first = time.Second
+	}
+	return jitter(min(first<<min(failures-1, 8), maxRetryDelay))
+}
+
+// jitter returns between half of d and d.
+func jitter(d time.Duration) time.Duration { return d - rand.N(d/2+1) }
+
+func sleepUntil(ctx context.Context, t time.Time) error {
+	if wait := time.Until(t); wait > 0 {
+		select {
+		case <-time.After(wait):
+		case <-ctx.Done():
+		}
+	}
+	return ctx.Err()
+}
+
+func later(a, b time.Time) time.Time {
+	if b.After(a) {
+		return b
+	}
+	return a
+}
+
+func earlier(a, b time.Time) time.Time {
+	if b.Before(a) {
+		return b
+	}
+	return a
+}
