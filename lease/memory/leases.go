@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/millrace/millrace/lease"
+	"github.com/millrace/millrace/lease/internal/stored"
 )
 
 // leaseRows is laid out so that a scan is one copy and a query by owner touches
@@ -87,7 +88,7 @@ func (s *Store) Create(ctx context.Context, l lease.Lease) error {
 		if _, taken := t.leases.place[l.Key()]; taken {
 			return lease.ErrConflict
 		}
-		t.leases.put(l.Key(), storedLease(l))
+		t.leases.put(l.Key(), stored.Lease(l))
 		return nil
 	})
 }
@@ -107,9 +108,9 @@ func (s *Store) Update(ctx context.Context, w lease.Write) (l lease.Lease, err e
 			next.Checkpoint = l.Checkpoint
 		}
 		if len(w.Children) > 0 {
-			next.Children = storedSet(w.Children)
+			next.Children = stored.Set(w.Children)
 		}
-		l = rounded(next)
+		l = stored.Scalars(next)
 		t.leases.put(key, l)
 		return nil
 	})

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/lease"
+	"github.com/millrace/millrace/lease/internal/stored"
 )
 
 func (t *table) findWorker(id string) (int, bool) {
@@ -17,9 +18,9 @@ func (t *table) findWorker(id string) (int, bool) {
 func (s *Store) PutWorker(ctx context.Context, name lease.Table, w lease.Worker) error {
 	return s.with(ctx, name, func(t *table) error {
 		if i, ok := t.findWorker(w.ID); ok {
-			t.workers[i] = storedWorker(w)
+			t.workers[i] = stored.Worker(w)
 		} else {
-			t.workers = slices.Insert(t.workers, i, storedWorker(w))
+			t.workers = slices.Insert(t.workers, i, stored.Worker(w))
 		}
 		return nil
 	})
@@ -88,7 +89,7 @@ func (s *Store) SwapState(ctx context.Context, name lease.Table, key lease.State
 		case next.Value == "":
 			delete(t.states, key)
 		default:
-			t.states[key] = storedState(next)
+			t.states[key] = stored.State(next)
 		}
 		return nil
 	})

@@ -1,0 +1,180 @@
+package dynamo
+
+import (
+	"maps"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/millrace/millrace/lease"
+)
+
+// KCL's attributes of a lease.
+const (
+	attrLeaseKey        = "leaseKey"
+	attrStream          = "streamName"
+	attrShardID         = "shardId"
+	attrParents         = "parentShardId"
+	attrChildren        = "childShardIds"
+	attrStartingHashKey = "startingHashKey"
+	attrEndingHashKey   = "endingHashKey"
+	attrCounter         = "leaseCounter"
+	attrSwitches        = "ownerSwitchesSinceCheckpoint"
+	attrOwner           = "leaseOwner"
+	attrCheckpointOwner = "checkpointOwner"
+	attrCheckpoint      = "checkpoint"
+	attrSubSequence     = "checkpointSubSequenceNumber"
+	attrThroughput      = "throughputKBps"
+)
+
+// Our own. Names count towards an item's size, which is billed at every renewal.
+const (
+	attrOffered       = "millraceOffered"
+	attrAcksFrom      = "millraceAcksFrom"
+	attrAcks          = "millraceAcks"
+	attrReadThrough   = "millraceRead"
+	attrStall         = "millraceStall"
+	attrNonce         = "millraceNonce"
+	attrWriter        = "millraceWriter"
+	attrFailover      = "millraceFailover"
+	attrStreamARN     = "millraceArn"
+	attrStreamCreated = "millraceCreated"
+	attrStartAt       = "millraceStart"
+	attrGeneration    = "millraceGeneration"
+)
+
+func leaseAttrs(l lease.Lease) item {
+	attrs := item{
+		attrEntityType:      text(entityLease),
+		attrParents:         optionalSet(l.Parents),
+		attrChildren:        optionalSet(l.Children),
+		attrStartingHashKey: optional(l.StartingHashKey, text),
+		attrEndingHashKey:   optional(l.EndingHashKey, text),
+		attrCounter:         number(l.Counter),
+	}
+	if l.Stream != "" {
+		attrs[attrStream], attrs[attrShardID] = text(l.Stream), text(l.ShardID)
+	}
+	for _, part := range []item{ownersAttrs(l), checkpointAttrs(l), progressAttrs(l), stampAttrs(l), originAttrs(l)} {
+		maps.Copy(attrs, part)
+	}
+	return attrs
+}
+
+func ownersAttrs(l lease.Lease) item {
+	return item{
+		attrOwner:           optional(l.Owner, text),
+		attrCheckpointOwner: optional(l.CheckpointOwner, text),
+		attrOffered:         optional(l.Offered, text),
+	}
+}
+
+func checkpointAttrs(l lease.Lease) item {
+	return item{
+		attrCheckpoint:  text(l.Checkpoint.Sequence),
+		attrSubSequence: number(l.Checkpoint.SubSequence),
+		attrSwitches:    number(l.OwnerSwitches),
+
+		"pendingCheckpoint":                  nil,
+		"pendingCheckpointSubSequenceNumber": nil,
+		"pendingCheckpointState":             nil,
+	}
+}
+
+func progressAttrs(l lease.Lease) item {
+	return item{
+		attrThroughput:  optional(l.Throughput, decimal),
+		attrAcksFrom:    optional(l.Ahead.First.String(), text),
+		attrAcks:        optional(l.Ahead.Bits, binary),
+		attrReadThrough: optional(millis(l.ReadThrough), number),
+		attrStall:       optional(l.Stall, text),
+	}
+}
+
+func stampAttrs(l lease.Lease) item {
+	return item{
+		attrNonce:    optional(l.Nonce, text),
+		attrWriter:   optional(l.Writer, text),
+		attrFailover: optional(l.Failover.Milliseconds(), number),
+	}
+}
+
+func originAttrs(l lease.Lease) item {
+	return item{
+		attrStreamARN:     optional(l.StreamARN, text),
+		attrStreamCreated: optional(millis(l.StreamCreated), number),
+		attrStartAt:       optional(millis(l.StartAt), number),
+		attrGeneration:    optional(l.Generation, number),
+	}
+}
+
+func decodeLease(key string, row item) (lease.Lease, error) {
+	r := &reader{item: row}
+	r.require(attrCounter, attrSwitches, attrCheckpoint)
+	l := lease.Lease{
+		ShardID:       key,
+		Parents:       r.set(attrParents),
+		Children:      r.set(attrChildren),
+		Counter:       r.number(attrCounter),
+		OwnerSwitches: r.number(attrSwitches),
+		Owners:        lease.Owners{Owner: r.owner(attrOwner), CheckpointOwner: r.owner(attrCheckpointOwner), Offered: r.text(attrOffered)},
+		Progress: lease.Progress{
+			Checkpoint:  lease.Position{Sequence: r.text(attrCheckpoint), SubSequence: r.number(attrSubSequence)},
+			Ahead:       lease.Acks{First: r.position(attrAcksFrom), Bits: r.binary(attrAcks)},
+			ReadThrough: fromMillis(r.number(attrReadThrough)),
+			Throughput:  r.decimalOf(attrThroughput, row[attrThroughput]),
+			Stall:       r.text(attrStall),
+		},
+		Stamp: lease.Stamp{Nonce: r.text(attrNonce), Writer: r.text(attrWriter), Failover: time.Duration(r.number(attrFailover)) * time.Millisecond},
+		Origin: lease.Origin{
+			StreamARN:     r.text(attrStreamARN),
+			StreamCreated: fromMillis(r.number(attrStreamCreated)),
+			StartAt:       fromMillis(r.number(attrStartAt)),
+			Generation:    r.number(attrGeneration),
+		},
+	}
+	if start, end := r.text(attrStartingHashKey), r.text(attrEndingHashKey); start != "" && end != "" {
+		l.StartingHashKey, l.EndingHashKey = start, end
+	}
+	if strings.Contains(key, ":") {
+		r.require(attrStream, attrShardID)
+		l.Stream, l.ShardID = r.text(attrStream), r.text(attrShardID)
+		if l.Key() != key {
+			r.fail(attrStream, "and "+attrShardID+" do not make up the key")
+		}
+	}
+	if !validCheckpoint(l.Checkpoint) {
+		r.fail(attrCheckpoint, "is neither a sequence number nor one of KCL's sentinels")
+	}
+	if r.err != nil {
+		return lease.Lease{}, r.err
+	}
+	return l, nil
+}
+
+func validCheckpoint(p lease.Position) bool {
+	return p.Sequence != "" && (!p.IsRecord() || strings.Trim(p.Sequence, "0123456789") == "")
+}
+
+// owner refuses an empty name: it would read as no owner, yet fail every
+// condition that there be none.
+func (r *reader) owner(name string) string {
+	owner := r.text(name)
+	if owner == "" && r.item[name] != nil {
+		r.fail(name, "is empty (remove it instead)")
+	}
+	return owner
+}
+
+// position reads the form that [lease.Position.String] writes.
+func (r *reader) position(name string) lease.Position {
+	sequence, sub, hasSub := strings.Cut(r.text(name), ".")
+	if !hasSub {
+		return lease.Position{Sequence: sequence}
+	}
+	n, err := strconv.ParseInt(sub, 10, 64)
+	if err != nil {
+		r.fail(name, "is not a position")
+	}
+	return lease.Position{Sequence: sequence, SubSequence: n}
+}
