@@ -1,0 +1,153 @@
+// Package destination opens any built-in sink from a URL. Its errors never quote
+// the URL or a secret.
+package destination
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"github.com/millrace/millrace/sinks"
+	"github.com/millrace/millrace/sinks/jsonl"
+	"github.com/millrace/millrace/sinks/kafka"
+	"github.com/millrace/millrace/sinks/nats"
+	"github.com/millrace/millrace/sinks/rabbitmq"
+)
+
+// Forms lists the URLs that [Open] takes, for help texts.
+const Forms = "stdout, file:PATH, nats://HOST:PORT/SUBJECT, nats+core://HOST:PORT/SUBJECT, " +
+	"kafka://HOST:PORT/TOPIC or amqp://HOST:PORT/VHOST?exchange=NAME&routing_key=KEY"
+
+type opener func(context.Context) (sinks.Sink, error)
+
+// Validate checks a URL and its options, and reads the files that they name. It
+// connects to nothing and creates nothing.
+func Validate(url string, options Options) error {
+	_, err := parse(url, options)
+	return err
+}
+
+// Open connects to a sink, or fails within some seconds. The sink outlives ctx. To
+// name it in a log, use its Destination method: the URL may hold a password.
+func Open(ctx context.Context, url string, options Options) (sinks.Sink, error) {
+	open, err := parse(url, options)
+	if err != nil {
+		return nil, err
+	}
+	sink, err := open(ctx)
+	if err != nil {
+		return nil, err // sink holds a typed nil
+	}
+	return sink, nil
+}
+
+func parse(url string, options Options) (opener, error) {
+	s := options.settings()
+	url = strings.TrimSpace(url)
+	if url == "stdout" {
+		out := cmp.Or[io.Writer](options.Stdout, os.Stdout)
+		return func(context.Context) (sinks.Sink, error) { return jsonl.New(out), nil }, s.allowOnly()
+	}
+	if path, ok := strings.CutPrefix(url, "file:"); ok {
+		return parseFile(strings.TrimPrefix(path, "//"), s)
+	}
+	scheme, rest, _ := strings.Cut(url, "://")
+	switch scheme = strings.ToLower(scheme); scheme {
+	case "nats", "tls", "nats+core":
+		return parseNATS(scheme, rest, s)
+	case "kafka":
+		return parseKafka(rest, s)
+	case "amqp":
+		return parseRabbitMQ(rest, "5672", false, s)
+	case "amqps":
+		return parseRabbitMQ(rest, "5671", true, s)
+	}
+	return nil, errors.New("unknown kind of sink URL: use " + Forms)
+}
+
+func parseFile(path string, s settings) (opener, error) {
+	if path == "" {
+		return nil, errors.New("the file sink has no path: write file:PATH")
+	}
+	if info, err := os.Stat(filepath.Dir(path)); err != nil || !info.IsDir() {
+		return nil, fmt.Errorf("the file sink's directory %s does not exist: create it", filepath.Dir(path))
+	}
+	if info, err := os.Stat(path); err == nil && info.IsDir() {
+		return nil, fmt.Errorf("the file sink's path %s is a directory: name a file in it", path)
+	}
+	return func(context.Context) (sinks.Sink, error) { return jsonl.Open(path) }, s.allowOnly()
+}
+
+func parseNATS(scheme, rest string, s settings) (opener, error) {
+	a, err := parseAddress(rest, "4222", s)
+	if err != nil {
+		return nil, err
+	}
+	config := nats.Config{
+		Servers: a.hosts, Subject: a.path, CreateStream: s["create_stream"],
+		Username: s["username"], Password: s["password"], Token: s["token"],
+		CredentialsFile: s["credentials_file"], NKeyFile: s["nkey_file"],
+	}
+	if config.Password == "" && config.Token == "" { // nats://TOKEN@HOST, as in NATS's own tools
+		config.Username, config.Token = "", config.Username
+	}
+	names := []string{"token", "credentials_file", "nkey_file"}
+	open := func(ctx context.Context) (sinks.Sink, error) { return nats.OpenCore(ctx, config) }
+	if scheme != "nats+core" {
+		names = append(names, "create_stream")
+		open = func(ctx context.Context) (sinks.Sink, error) { return nats.OpenJetStream(ctx, config) }
+	}
+	if config.TLS, err = s.forBroker(scheme == "tls", names...); err != nil {
+		return nil, err
+	}
+	for _, name := range []string{"credentials_file", "nkey_file"} {
+		if s[name] != "" {
+			if _, err := readFile(name, s[name]); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return open, config.Validate()
+}
+
+func parseKafka(rest string, s settings) (opener, error) {
+	a, err := parseAddress(rest, "9092", s)
+	if err != nil {
+		return nil, err
+	}
+	config := kafka.Config{Brokers: a.hosts, Topic: a.path, Username: s["username"], Password: s["password"], SASL: s["sasl"]}
+	if config.TLS, err = s.forBroker(false, "sasl", "max_message_bytes"); err != nil {
+		return nil, err
+	}
+	if config.MaxMessageBytes, err = strconv.Atoi(cmp.Or(s["max_message_bytes"], "0")); err != nil {
+		return nil, fmt.Errorf("max_message_bytes is %q: give a number of bytes", s["max_message_bytes"])
+	}
+	return func(ctx context.Context) (sinks.Sink, error) { return kafka.Open(ctx, config) }, config.Validate()
+}
+
+func parseRabbitMQ(rest, defaultPort string, secure bool, s settings) (opener, error) {
+	a, err := parseAddress(rest, defaultPort, s)
+	if err != nil {
+		return nil, err
+	}
+	if len(a.hosts) > 1 {
+		return nil, errors.New("the RabbitMQ sink takes one address: name one node or a load balancer")
+	}
+	config := rabbitmq.Config{
+		Address: a.hosts[0], VirtualHost: a.path, Exchange: s["exchange"], RoutingKey: s["routing_key"],
+		Username: s["username"], Password: s["password"],
+	}
+	if config.TLS, err = s.forBroker(secure, "exchange", "routing_key"); err != nil {
+		return nil, err
+	}
+	if config.Exchange+config.RoutingKey == "" {
+		return nil, errors.New("the RabbitMQ sink has no destination: add ?exchange=NAME, or ?routing_key=QUEUE (the URL's path is the virtual host)")
+	}
+	return func(ctx context.Context) (sinks.Sink, error) { return rabbitmq.Open(ctx, config) }, config.Validate()
+}

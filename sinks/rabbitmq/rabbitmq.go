@@ -1,0 +1,154 @@
+// Package rabbitmq sends records to RabbitMQ as persistent messages, with publisher
+// confirms. A message that reaches no queue counts as failed.
+package rabbitmq
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"slices"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/millrace/millrace/internal/redial"
+	"github.com/millrace/millrace/internal/route"
+	"github.com/millrace/millrace/sinks"
+)
+
+// Config says where to publish, and as whom.
+type Config struct {
+	// Address is HOST:PORT.
+	Address string
+	// VirtualHost defaults to "/".
+	VirtualHost string
+	// Exchange must exist. Without one, RoutingKey names a queue.
+	Exchange string
+	// RoutingKey may hold {stream}, {shard}, {partition} and {key}.
+	RoutingKey string
+	TLS        *tls.Config
+
+	// Without a Username, the client certificate in TLS logs in, or else guest.
+	Username, Password string
+}
+
+// Validate checks the Config without touching the network.
+func (c Config) Validate() error {
+	_, err := c.routingKey()
+	return err
+}
+
+func (c Config) routingKey() (route.Template, error) {
+	switch {
+	case c.Address == "":
+		return route.Template{}, errors.New("no RabbitMQ server: give its HOST:PORT")
+	case c.Username == "" && c.Password != "":
+		return route.Template{}, errors.New("a RabbitMQ password with no username: give both")
+	case len(c.Exchange) > maxName:
+		return route.Template{}, fmt.Errorf("the RabbitMQ exchange has a name of over %d bytes: shorten it", maxName)
+	case c.RoutingKey == "" && c.Exchange == "":
+		return route.Template{}, errors.New("no RabbitMQ destination: give an exchange, or a queue's name as the routing key")
+	case c.RoutingKey == "":
+		return route.Template{}, nil
+	}
+	key, err := route.Parse(c.RoutingKey, route.Dotted)
+	if err != nil {
+		return key, fmt.Errorf("the RabbitMQ routing key %w", err)
+	}
+	return key, nil
+}
+
+// Sink is a [sinks.Sink] that acks a record once every queue it reached has it.
+type Sink struct {
+	link       *redial.Link[*connection]
+	exchange   string
+	routingKey route.Template
+}
+
+// Open connects. It fails if the exchange, or a queue named outright, does not exist.
+func Open(ctx context.Context, config Config) (*Sink, error) {
+	routingKey, err := config.routingKey()
+	if err != nil {
+		return nil, err
+	}
+	s := &Sink{
+		link:       redial.New(func() (*connection, error) { return dial(config) }),
+		exchange:   config.Exchange,
+		routingKey: routingKey,
+	}
+	if err := s.findDestination(ctx); err != nil {
+		_ = s.Close()
+		return nil, err
+	}
+	return s, nil
+}
+
+func (s *Sink) findDestination(ctx context.Context) error {
+	conn, err := s.link.Get(ctx)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, 2*timeout)
+	defer cancel()
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	ch, err := conn.Channel()
+	if err != nil {
+		return fmt.Errorf("open a RabbitMQ channel: %w", err)
+	}
+	defer ch.Close()
+	if s.exchange != "" {
+		err = ch.ExchangeDeclarePassive(s.exchange, "", false, false, false, false, nil)
+	} else if s.routingKey.Fixed() {
+		_, err = ch.QueueDeclarePassive(s.routingKey.String(), false, false, false, false, nil)
+	}
+	// Any other refusal is of the question, and publishing may still be allowed.
+	if refusal, ok := errors.AsType[*amqp.Error](err); ok && refusal.Code == amqp.NotFound {
+		return fmt.Errorf("%w: declare it in RabbitMQ first", err)
+	}
+	return nil
+}
+
+// Send implements [sinks.Sink]. While the server blocks publishers, it may outlast ctx.
+func (s *Sink) Send(ctx context.Context, messages []sinks.Message) []error {
+	conn, err := s.link.Get(ctx)
+	if err != nil {
+		return []error{err}
+	}
+	ch, err := conn.borrow(ctx)
+	if err != nil {
+		return []error{err}
+	}
+	defer conn.giveBack(ch)
+	var results []error
+	for chunk := range slices.Chunk(messages, maxUnconfirmed) {
+		answers := s.publish(ctx, conn, ch, chunk)
+		if results = append(results, answers...); errors.Join(answers...) != nil {
+			break
+		}
+	}
+	return results
+}
+
+// Ping implements [sinks.Pinger].
+func (s *Sink) Ping(ctx context.Context) error {
+	conn, err := s.link.Get(ctx)
+	if err != nil {
+		return err
+	}
+	if blocking := conn.blocking.Load(); blocking != nil && blocking.Active {
+		return fmt.Errorf("RabbitMQ blocks publishers (%s): clear its alarm", blocking.Reason)
+	}
+	return nil
+}
+
+// Destination implements [sinks.Sink].
+func (s *Sink) Destination() (system, name string) {
+	if s.exchange != "" && s.routingKey.String() != "" {
+		return "rabbitmq", s.exchange + ":" + s.routingKey.String()
+	}
+	return "rabbitmq", cmp.Or(s.exchange, s.routingKey.String())
+}
+
+// Close implements [sinks.Sink].
+func (s *Sink) Close() error { return s.link.Close() }
