@@ -1,0 +1,88 @@
+// Package fault sorts the errors of AWS calls by what should be done about them.
+package fault
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/aws/smithy-go"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
+	"github.com/cenkalti/backoff/v5"
+)
+
+// Code is the service's name for an error, without its "Exception" suffix.
+func Code(err error) string {
+	if api, ok := errors.AsType[smithy.APIError](err); ok {
+		return strings.TrimSuffix(api.ErrorCode(), "Exception")
+	}
+	return ""
+}
+
+// Service names the service whose call failed, in lower case.
+func Service(err error) string {
+	if operation, ok := errors.AsType[*smithy.OperationError](err); ok {
+		return strings.ToLower(operation.Service())
+	}
+	return ""
+}
+
+// Throttled reports whether a call was refused for coming too often.
+func Throttled(err error) bool {
+	switch Code(err) {
+	case "ProvisionedThroughputExceeded", "LimitExceeded", "Throttling", "RequestLimitExceeded", "KMSThrottling":
+		return true
+	}
+	return false
+}
+
+// Denied reports whether the caller lacks a permission.
+func Denied(err error) bool { return Code(err) == "AccessDenied" }
+
+// NotFound reports whether a stream, shard or consumer does not exist.
+func NotFound(err error) bool { return Code(err) == "ResourceNotFound" }
+
+// Explain adds the remedy to the error of a Kinesis call, where there is one.
+func Explain(err error) error {
+	operation, ok := errors.AsType[*smithy.OperationError](err)
+	if !ok || Service(err) != "kinesis" {
+		return err
+	}
+	switch code := Code(err); {
+	case Denied(err):
+		return fmt.Errorf("access denied: allow kinesis:%s on the stream: %w", operation.Operation(), err)
+	case Throttled(err):
+		return fmt.Errorf("throttled: other applications share this limit, so poll less often or use fan-out: %w", err)
+	case strings.HasPrefix(code, "KMS"):
+		return fmt.Errorf("the stream's KMS key is unusable (%s): enable it and allow kms:Decrypt on it: %w", code, err)
+	}
+	return err
+}
+
+// CallTimeout is the deadline of one control call.
+const CallTimeout = 10 * time.Second
+
+// Persist makes a call, each attempt with a deadline, and repeats it for up to
+// half a minute while the service is throttling, failing or slow. Any other error
+// is returned at once, so that a mistake in the setup shows promptly.
+func Persist[T any](ctx context.Context, call func(ctx context.Context) (T, error)) (T, error) {
+	pauses := backoff.NewExponentialBackOff()
+	pauses.InitialInterval, pauses.MaxInterval = 100*time.Millisecond, 2*time.Second
+	return backoff.Retry(ctx, func() (T, error) {
+		ctx, cancel := context.WithTimeout(ctx, CallTimeout)
+		defer cancel()
+		result, err := call(ctx)
+		if err != nil && !passing(err) {
+			return result, backoff.Permanent(err)
+		}
+		return result, err
+	}, backoff.WithBackOff(pauses), backoff.WithMaxElapsedTime(30*time.Second))
+}
+
+func passing(err error) bool {
+	response, ok := errors.AsType[*smithyhttp.ResponseError](err)
+	return Throttled(err) || errors.Is(err, context.DeadlineExceeded) || Code(err) == "ResourceInUse" ||
+		ok && response.HTTPStatusCode() >= 500
+}

@@ -1,0 +1,114 @@
+package group
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/millrace/millrace/cluster"
+	"github.com/millrace/millrace/internal/lineage"
+	"github.com/millrace/millrace/lease"
+)
+
+// ErrStreamReplaced means that a stream was deleted and created again, so that
+// positions in the old one mean nothing.
+var ErrStreamReplaced = errors.New("the stream was deleted and created again")
+
+// Identify returns the name under which a group keeps a stream's leases, as in
+// [lease.Lease.Stream], whether or not it has any yet.
+func Identify(image *cluster.Image, stream lineage.Stream, singleStreamKeys bool) (string, error) {
+	prefix := keyPrefix(stream)
+	epoch := max(1, stream.Created.Unix())
+	// belongs says of each identifier with this account and name whether all its
+	// leases may be this stream's. Java's epochs are arbitrary, so they prove nothing.
+	belongs := map[string]bool{}
+	empty, proven := true, ""
+	for l := range image.Leases() {
+		empty = false
+		mismatch := Mismatch(l.Lease, stream)
+		switch {
+		case l.Stream == "" && mismatch != nil:
+			return "", mismatch
+		case l.Stream == "" || strings.HasPrefix(l.Stream, prefix):
+			soFar, seen := belongs[l.Stream]
+			belongs[l.Stream] = mismatch == nil && (soFar || !seen)
+			if mismatch == nil && l.StreamARN != "" {
+				proven = l.Stream
+			}
+		}
+	}
+	if proven != "" {
+		return proven, nil
+	}
+	if id, ok := likeliest(belongs, prefix); ok {
+		return id, nil
+	}
+
+	switch {
+	case empty && singleStreamKeys:
+		return "", nil
+	case empty && image.Mixed():
+		return "", errors.New("the group's Java workers have not created their leases yet: start again once they have")
+	case !empty && (image.Mixed() || !image.Version.LeaderAssigns()):
+		return "", fmt.Errorf("the group does not read stream %q, and cannot add a stream in 2.x mode or beside Java workers, "+
+			"which take any lease: use another group", stream.Name)
+	}
+	for {
+		id := prefix + strconv.FormatInt(epoch, 10)
+		if _, taken := belongs[id]; !taken {
+			return id, nil
+		}
+		epoch++
+	}
+}
+
+// likeliest picks the identifier with the latest epoch among those that may be the stream's.
+func likeliest(belongs map[string]bool, prefix string) (id string, found bool) {
+	var latest int64
+	for candidate, ok := range belongs {
+		epoch, _ := strconv.ParseInt(strings.TrimPrefix(candidate, prefix), 10, 64)
+		if ok && (!found || epoch > latest) {
+			id, latest, found = candidate, epoch, true
+		}
+	}
+	return id, found
+}
+
+func keyPrefix(stream lineage.Stream) string { return stream.Account() + ":" + stream.Name + ":" }
+
+// Mismatch reports a lease that is known to be of another stream.
+func Mismatch(l lease.Lease, stream lineage.Stream) error {
+	switch {
+	case l.StreamARN == "":
+		return nil
+	case l.StreamARN != stream.ARN:
+		return fmt.Errorf("the lease table is in use for %s and cannot also serve %s: use another group", l.StreamARN, stream.ARN)
+	case !l.StreamCreated.Equal(stream.Created):
+		return fmt.Errorf("%w: the lease table holds positions in the %q of %s: use another group, or delete the table",
+			ErrStreamReplaced, stream.Name, l.StreamCreated.UTC().Format("2006-01-02 15:04:05"))
+	}
+	return nil
+}
+
+// LeasesOf returns the leases kept under a stream's identifier.
+func LeasesOf(image *cluster.Image, id string) lineage.Leases {
+	leases := lineage.Leases{}
+	for l := range image.Leases() {
+		if l.Stream == id {
+			leases[l.ShardID] = l.Lease
+		}
+	}
+	return leases
+}
+
+// Superseded returns the leases, now without a reader, of earlier streams of the same ARN.
+func Superseded(image *cluster.Image, stream lineage.Stream) []lease.Lease {
+	var old []lease.Lease
+	for l := range image.Leases() {
+		if l.StreamARN == stream.ARN && l.StreamCreated.Before(stream.Created) && (l.Owner == "" || l.Expired) {
+			old = append(old, l.Lease)
+		}
+	}
+	return old
+}
