@@ -35,6 +35,8 @@ type Holder struct {
 	// unanswered lists the writes since the last known row whose fate is unknown.
 	// All are guarded by that row's counter, so at most one can ever land.
 	unanswered []sentWrite
+	// renewed is when the last write known to have landed was sent.
+	renewed time.Time
 }
 
 type sentWrite struct {
@@ -61,9 +63,7 @@ func Acquire(ctx context.Context, store Store, take Write) (*Holder, error) {
 		return nil, err
 	}
 	h.held, h.lose = context.WithCancelCause(context.Background())
-	h.fence = time.AfterFunc(h.failover, func() {
-		h.lose(fmt.Errorf("%w: it could not be renewed within the failover time of %v", ErrLost, h.failover))
-	})
+	h.fence = time.AfterFunc(h.failover, h.expire)
 	h.confirm(row, sent)
 	return h, nil
 }
@@ -101,7 +101,7 @@ func (h *Holder) Abandon() {
 type Upkeep struct {
 	// Progress is asked before each checkpoint. A position behind the stored one is ignored.
 	Progress func() Progress
-	// CheckpointInterval is the time between checkpoints. At zero, one rides on every renewal.
+	// CheckpointInterval is the longest time between checkpoints. At zero, one rides on every renewal.
 	CheckpointInterval time.Duration
 	// Failed is told of each failed call. Keep goes on trying.
 	Failed func(error)
@@ -120,37 +120,43 @@ func (h *Holder) Keep(ctx context.Context, upkeep Upkeep) {
 		tick = min(tick, upkeep.CheckpointInterval)
 	}
 	// Leases taken together should not renew together.
-	timer := time.NewTimer(tick/2 + rand.N(tick/2+1))
+	wake := time.Now().Add(min(tick/2+rand.N(tick/2+1), renewEvery-time.Since(h.renewed)))
+	timer := time.NewTimer(0)
 	defer timer.Stop()
 
-	renewed, checkpointed := time.Now(), time.Now()
+	checkpointed := time.Now()
 	for {
+		timer.Reset(time.Until(wake))
+		recheck := h.recheck
+		if time.Until(wake) <= 0 {
+			recheck = nil // slow reads must not crowd out a renewal
+		}
 		var err error
 		select {
 		case <-ctx.Done():
 			return
-		case <-h.recheck:
+		case <-recheck:
 			err = h.reread(ctx)
 		case <-timer.C:
+			// Whatever would be late at the next tick is done at this one.
 			now, seen := time.Now(), h.Lease()
+			wake = now.Add(tick)
 			progress := upkeep.Progress()
-			due := upkeep.CheckpointInterval <= tick || now.Sub(checkpointed) >= upkeep.CheckpointInterval
+			due := wake.Sub(checkpointed) > upkeep.CheckpointInterval
 			if !due {
-				progress.Checkpoint, progress.Ahead = seen.Checkpoint, seen.Ahead
-				progress.ReadThrough = seen.ReadThrough
+				progress = keepingPlace(seen, progress)
 			}
-			timer.Reset(tick)
-			if progress.Checkpoint == seen.Checkpoint && now.Sub(renewed)+tick <= renewEvery {
+			if progress.Checkpoint.Compare(seen.Checkpoint) <= 0 && wake.Sub(h.renewed) <= renewEvery {
 				continue
 			}
 			if err = h.renew(ctx, progress); err != nil {
-				timer.Reset(h.retryPause())
-				break
-			}
-			renewed = now
-			if due {
+				wake = time.Now().Add(h.retryPause())
+			} else if due {
 				checkpointed = now
 			}
+		}
+		if errors.Is(err, ErrLost) {
+			return
 		}
 		if err != nil && ctx.Err() == nil {
 			upkeep.Failed(err)
@@ -196,16 +202,23 @@ func (h *Holder) renew(ctx context.Context, progress Progress) error {
 // forward keeps a checkpoint from moving back.
 func forward(seen Lease, progress Progress) *Progress {
 	if progress.Checkpoint.Compare(seen.Checkpoint) < 0 {
-		return &seen.Progress
+		progress = keepingPlace(seen, progress)
 	}
 	return &progress
+}
+
+// keepingPlace takes only the throughput and the stall from progress.
+func keepingPlace(seen Lease, progress Progress) Progress {
+	progress.Checkpoint, progress.Ahead, progress.ReadThrough = seen.Checkpoint, seen.Ahead, seen.ReadThrough
+	return progress
 }
 
 // send makes one attempt. ErrConflict means that the lease is still held and the
 // write should be built again from the newer row.
 func (h *Holder) send(ctx context.Context, w Write) error {
 	if !h.Valid() {
-		return ErrLost
+		h.expire()
+		return context.Cause(h.held)
 	}
 	h.unanswered = append(h.unanswered, sentWrite{w, time.Now()})
 	ctx, cancel := context.WithTimeout(ctx, h.callTimeout())
@@ -255,6 +268,10 @@ func (h *Holder) observe(current Lease) error {
 	return nil
 }
 
+func (h *Holder) expire() {
+	h.lose(fmt.Errorf("%w: it could not be renewed within the failover time of %v", ErrLost, h.failover))
+}
+
 func (h *Holder) lost(why string) error {
 	err := fmt.Errorf("%w: %s", ErrLost, why)
 	h.fence.Stop()
@@ -267,7 +284,7 @@ func (h *Holder) lost(why string) error {
 func (h *Holder) confirm(row Lease, sent time.Time) {
 	margin := min(time.Second, h.failover/10)
 	until := sent.Add(h.failover - margin)
-	h.unanswered = h.unanswered[:0]
+	h.unanswered, h.renewed = h.unanswered[:0], sent
 	h.validUntil.Store(&until)
 	h.fence.Reset(time.Until(until))
 	h.see(row)
