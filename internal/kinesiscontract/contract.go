@@ -172,22 +172,27 @@ func startingPoints(t *testing.T, s *stream) {
 }
 
 func badPositions(t *testing.T, s *stream) {
-	for want, inputs := range map[string][]kinesis.GetShardIteratorInput{
-		resourceNotFound: {{ShardId: id(7), ShardIteratorType: "LATEST"}},
-		invalidArgument: {
-			{ShardId: id(0), ShardIteratorType: "AT_SEQUENCE_NUMBER"},
-			{ShardId: id(0), ShardIteratorType: "AT_TIMESTAMP"},
-			{ShardId: id(0), ShardIteratorType: "AT_TIMESTAMP", Timestamp: aws.Time(time.Now().Add(time.Hour))},
-		},
-	} {
-		for _, in := range inputs {
+	s.put("in shard 0") // kinesis-local checks no position in an empty shard
+	elsewhere, err := s.PutRecord(t.Context(), &kinesis.PutRecordInput{
+		StreamName: s.name, PartitionKey: aws.String("key"), ExplicitHashKey: s.shards(nil)[1].HashKeyRange.EndingHashKey, Data: []byte("in shard 1"),
+	})
+	require.NoError(t, err)
+	refuse := func(name, want string, in kinesis.GetShardIteratorInput) {
+		t.Run(name, func(t *testing.T) {
 			in.StreamName = s.name
 			_, err := s.GetShardIterator(t.Context(), &in)
 			RequireError(t, err, want)
-		}
+		})
 	}
-	_, err := s.GetRecords(t.Context(), &kinesis.GetRecordsInput{ShardIterator: aws.String("bm9uc2Vuc2U=")})
-	RequireError(t, err, invalidArgument)
+	refuse("no such shard", resourceNotFound, kinesis.GetShardIteratorInput{ShardId: id(7), ShardIteratorType: "LATEST"})
+	refuse("no sequence", invalidArgument, kinesis.GetShardIteratorInput{ShardId: id(0), ShardIteratorType: "AT_SEQUENCE_NUMBER"})
+	refuse("no time", invalidArgument, kinesis.GetShardIteratorInput{ShardId: id(0), ShardIteratorType: "AT_TIMESTAMP"})
+	refuse("future time", invalidArgument, kinesis.GetShardIteratorInput{
+		ShardId: id(0), ShardIteratorType: "AT_TIMESTAMP", Timestamp: aws.Time(time.Now().Add(time.Hour)),
+	})
+	refuse("another shard's sequence", invalidArgument, kinesis.GetShardIteratorInput{
+		ShardId: id(0), ShardIteratorType: "AFTER_SEQUENCE_NUMBER", StartingSequenceNumber: elsewhere.SequenceNumber,
+	})
 }
 
 func addressedByARN(t *testing.T, s *stream) {

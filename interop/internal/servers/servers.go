@@ -30,7 +30,7 @@ var Pairs = map[string]func(testing.TB) local.Endpoints{
 
 // KinesisLocal starts kinesis-local and returns its URL. It has no fan-out that
 // the Go SDK can read. Its AT_TRIM_HORIZON listing includes later children, it
-// accepts another shard's sequence number, and a closed shard's ending sequence
+// accepts any position in an empty shard, and a closed shard's ending sequence
 // number can be below those of its records.
 func KinesisLocal(t testing.TB) string {
 	t.Helper()
