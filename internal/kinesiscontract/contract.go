@@ -177,22 +177,22 @@ func badPositions(t *testing.T, s *stream) {
 		StreamName: s.name, PartitionKey: aws.String("key"), ExplicitHashKey: s.shards(nil)[1].HashKeyRange.EndingHashKey, Data: []byte("in shard 1"),
 	})
 	require.NoError(t, err)
-	refuse := func(name, want string, in kinesis.GetShardIteratorInput) {
+	refuse := func(name string, in kinesis.GetShardIteratorInput, want ...string) {
 		t.Run(name, func(t *testing.T) {
 			in.StreamName = s.name
 			_, err := s.GetShardIterator(t.Context(), &in)
-			RequireError(t, err, want)
+			RequireError(t, err, want...)
 		})
 	}
-	refuse("no such shard", resourceNotFound, kinesis.GetShardIteratorInput{ShardId: id(7), ShardIteratorType: "LATEST"})
-	refuse("no sequence", invalidArgument, kinesis.GetShardIteratorInput{ShardId: id(0), ShardIteratorType: "AT_SEQUENCE_NUMBER"})
-	refuse("no time", invalidArgument, kinesis.GetShardIteratorInput{ShardId: id(0), ShardIteratorType: "AT_TIMESTAMP"})
-	refuse("future time", invalidArgument, kinesis.GetShardIteratorInput{
+	refuse("no such shard", kinesis.GetShardIteratorInput{ShardId: id(7), ShardIteratorType: "LATEST"}, resourceNotFound)
+	refuse("no sequence", kinesis.GetShardIteratorInput{ShardId: id(0), ShardIteratorType: "AT_SEQUENCE_NUMBER"}, invalidArgument)
+	refuse("no time", kinesis.GetShardIteratorInput{ShardId: id(0), ShardIteratorType: "AT_TIMESTAMP"}, invalidArgument)
+	refuse("future time", kinesis.GetShardIteratorInput{
 		ShardId: id(0), ShardIteratorType: "AT_TIMESTAMP", Timestamp: aws.Time(time.Now().Add(time.Hour)),
-	})
-	refuse("another shard's sequence", invalidArgument, kinesis.GetShardIteratorInput{
+	}, invalidArgument)
+	refuse("another shard's sequence", kinesis.GetShardIteratorInput{
 		ShardId: id(0), ShardIteratorType: "AFTER_SEQUENCE_NUMBER", StartingSequenceNumber: elsewhere.SequenceNumber,
-	})
+	}, invalidArgument, resourceNotFound) // AWS is reported to give the first, and kinesis-local gives the second
 }
 
 func addressedByARN(t *testing.T, s *stream) {

@@ -31,7 +31,8 @@ var Pairs = map[string]func(testing.TB) local.Endpoints{
 // KinesisLocal starts kinesis-local and returns its URL. It has no fan-out that
 // the Go SDK can read. Its AT_TRIM_HORIZON listing includes later children, it
 // accepts any position in an empty shard, and a closed shard's ending sequence
-// number can be below those of its records.
+// number can be below those of its records. A sequence number that is no record's
+// gives ResourceNotFoundException.
 func KinesisLocal(t testing.TB) string {
 	t.Helper()
 	return "http://" + Start(t, func(port string) *exec.Cmd {
