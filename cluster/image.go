@@ -46,8 +46,9 @@ func (l Layout) LockTable() lease.Table {
 
 // Provenance says where an image came from.
 type Provenance struct {
-	// Number counts the images that led to this one.
-	Number int64
+	// Number counts the images up to this one, and Scans those among them that
+	// came from a scan.
+	Number, Scans int64
 	// ScanStarted and ScanEnded bracket the scan that gave the leases and workers.
 	// They are zero before the first scan.
 	ScanStarted, ScanEnded time.Time
@@ -122,6 +123,9 @@ func (m *Image) Leases() iter.Seq[Lease] { return slices.Values(m.leases) }
 
 // Workers yields the workers in id order.
 func (m *Image) Workers() iter.Seq[Worker] { return slices.Values(m.workers) }
+
+// Size counts the leases and the workers.
+func (m *Image) Size() (leases, workers int) { return len(m.leases), len(m.workers) }
 
 // Lease finds a lease by its key.
 func (m *Image) Lease(key string) (Lease, bool) {

@@ -26,6 +26,7 @@ func (m *Image) Next(s Snapshot, failover time.Duration) *Image {
 	if s.Tables == nil {
 		return &next
 	}
+	next.Provenance.Scans++
 	next.Provenance.ScanStarted, next.Provenance.ScanEnded = s.Started, s.Ended
 	next.Lock = lease.Lock{}
 	if lock := s.Tables[s.Layout.LockTable()].Lock; lock != nil && !lock.Released && s.Version.LeaderAssigns() {

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/google/uuid"
+
+	"github.com/millrace/millrace/internal/record"
 )
 
 // Partition is a shard as one consumer group reads it.
@@ -50,6 +52,19 @@ type Record struct {
 	// UUID and Metadata are what the producer put in the envelope, if anything.
 	UUID     string
 	Metadata map[string]string
+}
+
+func (p *Partition) record(r *record.Record) Record {
+	return Record{
+		Partition:   p,
+		Sequence:    r.Sequence,
+		SubSequence: r.SubSequence,
+		Key:         r.Key,
+		Arrived:     r.Arrived,
+		Data:        r.Data,
+		UUID:        r.UUID,
+		Metadata:    r.Metadata,
+	}
 }
 
 // BatchHandler handles consecutive records of one shard. Returning nil acks them

@@ -57,6 +57,9 @@ func Describe(ctx context.Context, client *kinesis.Client, topic Topic) (Stream,
 	if topic == "" {
 		return Stream{}, errors.New("the topic is empty: give a stream's name or ARN")
 	}
+	if parsed, err := arn.Parse(string(topic)); err == nil && parsed.Region != client.Options().Region {
+		return Stream{}, fmt.Errorf("stream %s is in %s, but the Kinesis client is for %s: set its region", topic, parsed.Region, client.Options().Region)
+	}
 	input := &kinesis.DescribeStreamSummaryInput{}
 	input.StreamName, input.StreamARN = topic.Address()
 	for giveUp := time.Now().Add(2 * time.Minute); time.Until(giveUp) > 0; {

@@ -1,0 +1,63 @@
+package connector_test
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+
+	"github.com/millrace/millrace/lease"
+)
+
+var errCutOff = errors.New("the network is down")
+
+// cuttableStore fails the calls of a running worker once it is cut.
+type cuttableStore struct {
+	lease.Store
+	cut atomic.Bool
+}
+
+func unlessCut[T any](s *cuttableStore, call func() (T, error)) (result T, err error) {
+	if s.cut.Load() {
+		return result, errCutOff
+	}
+	return call()
+}
+
+func (s *cuttableStore) do(call func() error) error {
+	if s.cut.Load() {
+		return errCutOff
+	}
+	return call()
+}
+
+func (s *cuttableStore) Scan(ctx context.Context, table lease.Table) (lease.Rows, error) {
+	return unlessCut(s, func() (lease.Rows, error) { return s.Store.Scan(ctx, table) })
+}
+
+func (s *cuttableStore) Owned(ctx context.Context, owner string) ([]string, error) {
+	return unlessCut(s, func() ([]string, error) { return s.Store.Owned(ctx, owner) })
+}
+
+func (s *cuttableStore) Get(ctx context.Context, key string) (lease.Lease, error) {
+	return unlessCut(s, func() (lease.Lease, error) { return s.Store.Get(ctx, key) })
+}
+
+func (s *cuttableStore) Update(ctx context.Context, w lease.Write) (lease.Lease, error) {
+	return unlessCut(s, func() (lease.Lease, error) { return s.Store.Update(ctx, w) })
+}
+
+func (s *cuttableStore) Create(ctx context.Context, l lease.Lease) error {
+	return s.do(func() error { return s.Store.Create(ctx, l) })
+}
+
+func (s *cuttableStore) PutWorker(ctx context.Context, table lease.Table, w lease.Worker) error {
+	return s.do(func() error { return s.Store.PutWorker(ctx, table, w) })
+}
+
+func (s *cuttableStore) DeleteWorker(ctx context.Context, table lease.Table, w lease.Worker) error {
+	return s.do(func() error { return s.Store.DeleteWorker(ctx, table, w) })
+}
+
+func (s *cuttableStore) SwapLock(ctx context.Context, table lease.Table, seen, next *lease.Lock) error {
+	return s.do(func() error { return s.Store.SwapLock(ctx, table, seen, next) })
+}
