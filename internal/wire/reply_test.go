@@ -51,11 +51,12 @@ func body(records, size int) []byte {
 
 var samples = []string{
 	string(body(3, 100)),
+	`{"Records":[{"SequenceNumber":"1","ApproximateArrivalTimestamp":1700000000.12},{"ApproximateArrivalTimestamp":1.7E9,"SequenceNumber":"2"}]}`,
 	`{"Records":[],"ContinuationSequenceNumber":"5","MillisBehindLatest":0}`,
 	` { "Records" : [ { "SequenceNumber" : "1" , "Data" : "" , "PartitionKey" : null } ] ,` + "\r\n\t" + `"NextShardIterator" : null } `,
 	`{"Rec\u006frds":[{"Data":"\/\/8\u003d","PartitionKey":"\"\\\ud83d\ude00\ud800é\\","SequenceNumber":"\u0031","EncryptionType":"KMS"}]}`,
 	`{"New":{"Records":[1,-2.5e+3,true,"]}"]},"Records":[{"SequenceNumber":"1","x":false,"y":7,"ApproximateArrivalTimestamp":1.001}],"z":0}`,
-	`{"Records":[{"SequenceNumber":"1"}],"Records":[{"SequenceNumber":"2","Data":"YQ==","Data":"Yg=="}]}`,
+	`{"Records":[{"SequenceNumber":"1"}],"Records":[{"SequenceNumber":"2","Data":"YQ=="}]}`,
 	`{"ChildShards":[{"ShardId":"c","ParentShards":["a","b"],"HashKeyRange":{"StartingHashKey":"0","EndingHashKey":"9"}}],"Records":[]}`,
 }
 
@@ -90,20 +91,32 @@ func requireSameAsSDK(t *testing.T, got wire.Reply, want *kinesis.GetRecordsOutp
 }
 
 // sound reports whether a reply is free of what the SDK lets through and the
-// decoder refuses: absent records, sequence numbers or list items, and times
-// written as words. A repeated member could hide any of those from this check.
+// decoder refuses: absent records, sequence numbers or list items, times
+// written as words, and repeated data. Other repeats could hide any of those.
 func sound(text []byte, out *kinesis.GetRecordsOutput) bool {
 	for _, once := range []string{`"Records"`, `"ChildShards"`, `"ParentShards"`} {
 		if bytes.Count(text, []byte(once)) > 1 {
 			return false
 		}
 	}
+	if out.Records == nil || bytes.Count(text, []byte(`"Data"`)) > countData(out.Records) {
+		return false
+	}
 	lower := bytes.ToLower(text)
-	return out.Records != nil && !bytes.Contains(lower, []byte(`nan"`)) && !bytes.Contains(lower, []byte(`infinity"`)) &&
+	return !bytes.Contains(lower, []byte(`nan"`)) && !bytes.Contains(lower, []byte(`infinity"`)) &&
 		!slices.ContainsFunc(out.Records, func(r types.Record) bool { return aws.ToString(r.SequenceNumber) == "" }) &&
 		!slices.ContainsFunc(out.ChildShards, func(c types.ChildShard) bool {
 			return c.ShardId == nil || slices.Contains(c.ParentShards, "")
 		})
+}
+
+func countData(records []types.Record) (n int) {
+	for _, r := range records {
+		if r.Data != nil {
+			n++
+		}
+	}
+	return n
 }
 
 func fuzzAgainstSDK(f *testing.F, ours func([]byte) (wire.Reply, error), theirs func([]byte) (*kinesis.GetRecordsOutput, error)) {
@@ -120,9 +133,8 @@ func fuzzAgainstSDK(f *testing.F, ours func([]byte) (wire.Reply, error), theirs 
 		want, sdkErr := theirs(text)
 		switch {
 		case sdkErr != nil:
-			// Only the SDK reads EncryptionType, or data that a repeat replaces.
-			require.True(t, err != nil || bytes.Contains(text, []byte("EncryptionType")) || bytes.Count(text, []byte(`"Data"`)) > 1,
-				"the SDK said: %v", sdkErr)
+			// Only the SDK reads EncryptionType.
+			require.True(t, err != nil || bytes.Contains(text, []byte("EncryptionType")), "the SDK said: %v", sdkErr)
 		case err == nil:
 			requireSameAsSDK(t, got, want)
 		default:
@@ -218,41 +230,51 @@ func TestRecordsOutliveTheInputAndEachOthersAppends(t *testing.T) {
 	requireSameAsSDK(t, got, want)
 }
 
-// BenchmarkDecode runs both decoders in turn on one reply. Each starts by
-// reading the body, ours into a recycled buffer as the reader does.
+// BenchmarkDecode alternates the two decoders on one reply, so that a noisy
+// machine slows both alike. Each starts by reading the body, ours into a
+// recycled buffer as the reader does.
 func BenchmarkDecode(b *testing.B) {
 	for _, size := range []int{100, 1 << 10, 25 << 10} {
-		records := min(1000, 2<<20/size)
-		text := body(records, size)
-		buffer := make([]byte, len(text))
-		var sdkTime float64
-		b.Run(fmt.Sprintf("%dB/sdk", size), func(b *testing.B) {
-			sdkTime = perRecord(b, records, func() error {
-				_, err := sdkGetRecords(text)
-				return err
-			})
-		})
-		b.Run(fmt.Sprintf("%dB/millrace", size), func(b *testing.B) {
-			ourTime := perRecord(b, records, func() error {
-				copy(buffer, text)
-				_, err := wire.DecodeGetRecords(buffer)
-				return err
-			})
-			b.ReportMetric(sdkTime/ourTime, "x-sdk")
+		b.Run(fmt.Sprintf("%dB", size), func(b *testing.B) {
+			records := min(1000, 2<<20/size)
+			text := body(records, size)
+			buffer := make([]byte, len(text))
+			var sdk, ours usage
+			for b.Loop() {
+				sdk.measure(b, records, func() error {
+					_, err := sdkGetRecords(text)
+					return err
+				})
+				ours.measure(b, records, func() error {
+					copy(buffer, text)
+					_, err := wire.DecodeGetRecords(buffer)
+					return err
+				})
+			}
+			b.ReportMetric(0, "ns/op")
+			b.ReportMetric(sdk.nanoseconds/ours.nanoseconds, "x-sdk")
+			b.ReportMetric(ours.nanoseconds/ours.records, "ns/record")
+			b.ReportMetric(ours.allocations/ours.records, "allocs/record")
+			b.ReportMetric(sdk.nanoseconds/sdk.records, "sdk-ns/record")
+			b.ReportMetric(sdk.allocations/sdk.records, "sdk-allocs/record")
 		})
 	}
 }
 
-func perRecord(b *testing.B, records int, decode func() error) (nanoseconds float64) {
+type usage struct{ records, nanoseconds, allocations float64 }
+
+// measure decodes enough times in a row that a decoder pays for its own garbage.
+func (u *usage) measure(b *testing.B, records int, decode func() error) {
+	const times = 50
 	var before, after runtime.MemStats
+	runtime.GC()
 	runtime.ReadMemStats(&before)
-	for b.Loop() {
+	began := time.Now()
+	for range times {
 		require.NoError(b, decode())
 	}
+	u.nanoseconds += float64(time.Since(began))
 	runtime.ReadMemStats(&after)
-	total := float64(b.N * records)
-	nanoseconds = float64(b.Elapsed()) / total
-	b.ReportMetric(nanoseconds, "ns/record")
-	b.ReportMetric(float64(after.Mallocs-before.Mallocs)/total, "allocs/record")
-	return nanoseconds
+	u.allocations += float64(after.Mallocs - before.Mallocs)
+	u.records += float64(times * records)
 }

@@ -50,13 +50,16 @@ func (s *scanner) expect(c byte) {
 	}
 }
 
-func (s *scanner) null() bool {
-	if s.peek() != 'n' || !bytes.HasPrefix(s.in[s.at:], []byte("null")) {
+// literal consumes text if it comes next.
+func (s *scanner) literal(text string) bool {
+	if rest := s.in[s.at:]; len(rest) < len(text) || string(rest[:len(text)]) != text {
 		return false
 	}
-	s.at += len("null")
+	s.at += len(text)
 	return true
 }
+
+func (s *scanner) null() bool { return s.peek() == 'n' && s.literal("null") }
 
 // items calls read, which must consume a value, for each item between brackets.
 func (s *scanner) items(opening, closing byte, read func()) {
@@ -83,38 +86,43 @@ func (s *scanner) object(read func(name []byte)) {
 	})
 }
 
+// quoted returns a string as it is written, quotes and escapes included.
+func (s *scanner) quoted() []byte {
+	s.expect('"')
+	for start := s.at - 1; s.err == nil; {
+		end := bytes.IndexByte(s.in[s.at:], '"')
+		if end < 0 {
+			s.at = len(s.in)
+			s.fail("a string")
+			break
+		}
+		s.at += end + 1
+		backslashes := 0
+		for s.in[s.at-2-backslashes] == '\\' {
+			backslashes++
+		}
+		if backslashes%2 == 0 {
+			return s.in[start:s.at]
+		}
+	}
+	return nil
+}
+
 // text returns a string's content, which points into the input unless it had
 // escapes. Control characters are let through: looking for them would take
 // longer than all the rest, and they cannot hide where a string ends.
 func (s *scanner) text() []byte {
-	s.expect('"')
-	rest := s.in[s.at:]
-	end := bytes.IndexByte(rest, '"')
-	if end < 0 {
-		s.at = len(s.in)
-		s.fail("a string")
+	quoted := s.quoted()
+	if quoted == nil {
 		return nil
 	}
-	if bytes.IndexByte(rest[:end], '\\') >= 0 {
-		return s.escapedText()
-	}
-	s.at += end + 1
-	return rest[:end]
-}
-
-func (s *scanner) escapedText() []byte {
-	start := s.at - 1
-	for ; s.at < len(s.in) && s.in[s.at] != '"'; s.at++ {
-		if s.in[s.at] == '\\' {
-			s.at++
-		}
+	if bytes.IndexByte(quoted, '\\') < 0 {
+		return quoted[1 : len(quoted)-1]
 	}
 	var text string
-	if s.at >= len(s.in) || json.Unmarshal(s.in[start:s.at+1], &text) != nil {
+	if json.Unmarshal(quoted, &text) != nil {
 		s.fail("a string with valid escapes")
-		return nil
 	}
-	s.at++
 	return []byte(text)
 }
 

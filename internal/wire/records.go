@@ -1,0 +1,211 @@
+package wire
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+	"unsafe"
+
+	"github.com/segmentio/asm/base64"
+
+	"github.com/millrace/millrace/internal/record"
+)
+
+// RecordSize is the memory that a record takes, apart from what it points to.
+const RecordSize = int64(unsafe.Sizeof(record.Record{}))
+
+const (
+	// blockSize is about how much neighbouring records share in one allocation,
+	// and so how much a user pins by keeping one small payload.
+	blockSize = 64 << 10
+	// maxRecords is the most that Kinesis puts into a reply.
+	maxRecords = 10_000
+)
+
+// found is a record located in the input and not yet copied out of it.
+type found struct {
+	sequence, key []byte
+	data          []byte // a JSON string with its quotes
+	arrived       time.Time
+}
+
+// block is a run of records that are found and then copied together, into
+// buffers of the right size and while the input is still in the CPU's cache.
+type block struct {
+	found              []found
+	dataSize, textSize int
+}
+
+var blocks = sync.Pool{New: func() any { return new(block) }}
+
+// records reads an array of records, and returns the memory that they retain.
+func (s *scanner) records() (records []record.Record, retained int64) {
+	b := blocks.Get().(*block)
+	defer blocks.Put(b)
+	flush := func() {
+		var size int
+		var err error
+		if records, size, err = b.appendTo(records); err != nil && s.err == nil {
+			s.err, s.at = err, len(s.in)
+		}
+		retained += int64(size)
+		*b = block{found: slices.Delete(b.found, 0, len(b.found))}
+	}
+	s.array(func() {
+		b.found = append(b.found, found{})
+		f := &b.found[len(b.found)-1]
+		s.record(f)
+		b.dataSize += len(f.data) * 3 / 4
+		b.textSize += len(f.sequence) + len(f.key)
+		if b.dataSize+b.textSize < blockSize {
+			return
+		}
+		if records == nil {
+			// The first block shows about how many records the input holds.
+			expected := int64(len(b.found)) * int64(len(s.in)) / int64(s.at)
+			records = slices.Grow(records, int(min(expected+expected/32+1, maxRecords)))
+		}
+		flush()
+	})
+	flush()
+	return records, retained + int64(cap(records))*RecordSize
+}
+
+// record reads one record. It is the hot loop, so it looks for names as Kinesis
+// spells them before it turns to the general way of reading one.
+func (s *scanner) record(r *found) {
+	s.items('{', '}', func() {
+		var name string
+		switch {
+		case s.literal(`"Data":`):
+			name = "Data"
+		case s.literal(`"SequenceNumber":`):
+			name = "SequenceNumber"
+		case s.literal(`"PartitionKey":`):
+			name = "PartitionKey"
+		case s.literal(`"ApproximateArrivalTimestamp":`):
+			name = "ApproximateArrivalTimestamp"
+		default:
+			name = string(s.text())
+			s.expect(':')
+		}
+		if !s.null() {
+			s.recordMember(r, name)
+		}
+	})
+	if len(r.sequence) == 0 {
+		s.fail("a record with a sequence number")
+	}
+}
+
+func (s *scanner) recordMember(r *found, name string) {
+	switch name {
+	case "Data":
+		if r.data != nil {
+			s.fail("one Data member in a record")
+		}
+		r.data = s.quoted()
+	case "SequenceNumber":
+		r.sequence = s.text()
+	case "PartitionKey":
+		r.key = s.text()
+	case "ApproximateArrivalTimestamp":
+		r.arrived = s.timestamp()
+	default:
+		s.skip()
+	}
+}
+
+// timestamp reads epoch seconds, to the millisecond.
+func (s *scanner) timestamp() time.Time {
+	if millis, ok := s.usualTimestamp(); ok {
+		return time.UnixMilli(millis).UTC()
+	}
+	seconds, err := strconv.ParseFloat(string(s.number()), 64)
+	if err != nil {
+		s.fail("a timestamp")
+	}
+	// Rounding to microseconds first undoes the error of the binary fraction.
+	return time.UnixMilli(int64(math.Round(seconds*1e6)) / 1e3).UTC()
+}
+
+// usualTimestamp reads the two forms that servers write, 1700000000.123 and
+// 1.700000000123E9, and consumes nothing otherwise.
+func (s *scanner) usualTimestamp() (millis int64, ok bool) {
+	const secondsDigits, millisDigits = 10, 13
+	in := s.in[s.at:]
+	var end, point int
+	for ; end < len(in) && end <= millisDigits; end++ {
+		if digit := in[end] - '0'; digit <= 9 {
+			millis = millis*10 + int64(digit)
+		} else if in[end] == '.' && point == 0 && end > 0 {
+			point = end
+		} else {
+			break
+		}
+	}
+	digits, rest := end-1, in[end:]
+	if point == 1 && len(rest) > 2 && string(rest[:2]) == "E9" {
+		point, rest = secondsDigits, rest[2:]
+	}
+	if point != secondsDigits || len(rest) == 0 || rest[0] != ',' && rest[0] != '}' || in[0] == '0' || in[end-1] == '.' {
+		return 0, false
+	}
+	for ; digits < millisDigits; digits++ {
+		millis *= 10
+	}
+	s.at = len(s.in) - len(rest)
+	return millis, true
+}
+
+// appendTo copies the block's records out, and returns the bytes it allocated
+// for their contents.
+func (b *block) appendTo(records []record.Record) (_ []record.Record, size int, _ error) {
+	records = slices.Grow(records, len(b.found))
+	data := slices.Grow([]byte{}, b.dataSize)
+	data = data[:cap(data)]
+	var text strings.Builder
+	text.Grow(b.textSize)
+	size = cap(data) + text.Cap()
+
+	for i := range b.found {
+		f := &b.found[i]
+		n, err := decodeData(data, f.data)
+		if err != nil {
+			return nil, 0, fmt.Errorf("data of record %.130s: %w", f.sequence, err)
+		}
+		start := text.Len()
+		text.Write(f.sequence)
+		text.Write(f.key)
+		both := text.String()[start:]
+		records = records[:len(records)+1]
+		r := &records[len(records)-1]
+		r.Sequence, r.Key, r.Arrived = both[:len(f.sequence)], both[len(f.sequence):], f.arrived
+		r.Data = data[:n:n] // an append must not reach the next record
+		data = data[n:]
+	}
+	return records, size, nil
+}
+
+// decodeData decodes a JSON string of base64. A backslash is not base64, so
+// the first attempt doubles as the search for escapes.
+func decodeData(dst, quoted []byte) (int, error) {
+	if len(quoted) == 0 {
+		return 0, nil
+	}
+	if n, err := base64.StdEncoding.Decode(dst, quoted[1:len(quoted)-1]); err == nil {
+		return n, nil
+	}
+	s := scanner{in: quoted}
+	unescaped := s.text()
+	if s.err != nil {
+		return 0, s.err
+	}
+	// Invalid UTF-8 grows when it is unescaped, and dst has no room for that.
+	decoded, err := base64.StdEncoding.DecodeString(string(unescaped))
+	return copy(dst, decoded), err
+}
