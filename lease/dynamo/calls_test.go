@@ -92,20 +92,21 @@ func leaseJSON(shardID string) string {
 
 func TestRefusalWithoutTheRow(t *testing.T) {
 	for _, c := range []struct {
-		read    *http.Response
+		answer  func(string) *http.Response
+		read    string
 		want    error
 		counter int64
 	}{
-		{reply(`{"Item":` + leaseJSON("s") + `}`), lease.ErrConflict, 9},
-		{reply(`{}`), lease.ErrNotFound, 0},
-		{refusal("ResourceNotFoundException"), lease.ErrNoTable, 0},
+		{reply, `{"Item":` + leaseJSON("s") + `}`, lease.ErrConflict, 9},
+		{reply, `{}`, lease.ErrNotFound, 0},
+		{refusal, "ResourceNotFoundException", lease.ErrNoTable, 0},
 	} {
 		store := scripted(t, func(operation, request string) *http.Response {
 			if operation == "UpdateItem" {
 				return refusal("ConditionalCheckFailedException")
 			}
 			require.Contains(t, request, `"ConsistentRead":true`)
-			return c.read
+			return c.answer(c.read)
 		})
 		current, err := store.Update(t.Context(), lease.Release(lease.Lease{ShardID: "s"}))
 		require.ErrorIs(t, err, c.want)
