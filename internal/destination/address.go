@@ -16,7 +16,7 @@ type address struct {
 }
 
 // errAmbiguous quotes nothing: any part of such a URL may be a piece of a password.
-var errAmbiguous = errors.New("the sink URL has a stray @, # or %: percent-encode special characters in credentials and settings (@ as %40, / as %2F, ? as %3F, # as %23, % as %25)")
+var errAmbiguous = errors.New("the sink URL has a stray @, #, & or %: percent-encode special characters in credentials and settings (@ as %40, / as %2F, ? as %3F, # as %23, & as %26, % as %25)")
 
 // parseAddress reads [USER[:PASSWORD]@]HOST[:PORT][,HOST[:PORT]…][/PATH][?QUERY], and
 // adds its credentials and query to s.
@@ -27,6 +27,11 @@ func parseAddress(text, defaultPort string, s settings) (address, error) {
 	query, queryErr := url.ParseQuery(rawQuery)
 	if pathErr != nil || queryErr != nil || strings.ContainsAny(rawPath+rawQuery, "@#") {
 		return address{}, errAmbiguous
+	}
+	for _, values := range query {
+		if values[0] == "" && query.Get("password")+query.Get("token") != "" {
+			return address{}, errAmbiguous // perhaps the rest of a secret with an & in it
+		}
 	}
 	if at := strings.LastIndexByte(authority, '@'); at >= 0 {
 		rawUser, rawPassword, hasPassword := strings.Cut(authority[:at], ":")

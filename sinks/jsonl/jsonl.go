@@ -9,7 +9,9 @@ import (
 	"io"
 	"os"
 	"time"
+	"unicode/utf8"
 
+	"github.com/millrace/millrace/internal/header"
 	"github.com/millrace/millrace/sinks"
 )
 
@@ -121,12 +123,29 @@ func lineOf(m sinks.Message) line {
 	if data == nil {
 		data = []byte{} // nil would be written as null
 	}
-	return line{
+	l := line{
 		Stream: m.Partition.Stream, Shard: m.Partition.ShardID, Partition: m.Partition.Number(),
 		Sequence: m.Sequence, SubSequence: m.SubSequence, Key: m.Key, Arrived: m.Arrived.UTC(),
 		Data: data, UUID: m.UUID, Metadata: m.Metadata, Reason: m.Reason,
 	}
+	if !encodable(m) {
+		l.Metadata = make(map[string]string)
+		header.Rules{UnsafeName: notUTF8, UnsafeValue: notUTF8}.Each(&m, func(name, value string) { l.Metadata[name] = value })
+	}
+	return l
 }
+
+// encodable reports whether JSON keeps the producer's text, as it does only UTF-8.
+func encodable(m sinks.Message) bool {
+	for name, value := range m.Metadata {
+		if notUTF8(name) || notUTF8(value) {
+			return false
+		}
+	}
+	return !notUTF8(m.Key) && !notUTF8(m.UUID)
+}
+
+func notUTF8(text string) bool { return !utf8.ValidString(text) }
 
 // KeepsOrder implements [sinks.Ordered].
 func (*Sink) KeepsOrder() {}

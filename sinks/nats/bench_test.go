@@ -1,0 +1,111 @@
+package nats_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"testing"
+	"time"
+
+	natsgo "github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/millrace/millrace/connector"
+	"github.com/millrace/millrace/internal/header"
+	"github.com/millrace/millrace/internal/sinktest"
+	"github.com/millrace/millrace/sinks"
+)
+
+const (
+	benchRecords = 40_000
+	benchBatch   = 1000
+	benchKeys    = 200
+)
+
+// BenchmarkJetStream takes turns at the sink in key order, a PublishAsync loop that
+// sends payloads alone, and one that sends the sink's headers too. Each turn sends
+// the same records of 1 KiB to a new stream.
+func BenchmarkJetStream(b *testing.B) {
+	for _, shards := range []int{1, 10} {
+		b.Run(fmt.Sprint(shards, " shards"), func(b *testing.B) {
+			server := sinktest.StartNATS(b)
+			js, load := server.JetStream(), benchLoad(shards)
+			forward := sinks.Forward(open(b, server.Addr(), "orders", "ORDERS"), sinks.Config{})
+			handlers := []connector.BatchHandler{forward, publishAsync(js, false), publishAsync(js, true)}
+			spent := make([]time.Duration, len(handlers))
+			for b.Loop() {
+				for i, handle := range handlers {
+					spent[i] += timeLoad(b, js, handle, load)
+				}
+			}
+			b.ReportMetric(0, "ns/op")
+			b.ReportMetric(float64(b.N*benchRecords)/spent[0].Seconds(), "records/s")
+			b.ReportMetric(spent[1].Seconds()/spent[0].Seconds(), "x-bare")
+			b.ReportMetric(spent[2].Seconds()/spent[0].Seconds(), "x-with-headers")
+		})
+	}
+}
+
+func benchLoad(shards int) [][]connector.Record {
+	random, payload := rand.New(rand.NewPCG(1, 2)), make([]byte, 1024)
+	load := make([][]connector.Record, shards)
+	for shard := range load {
+		load[shard] = sinktest.Records(shard, benchRecords/shards, 1)
+		for i := range load[shard] {
+			record := &load[shard][i]
+			record.Key = fmt.Sprint("key-", shard, "-", random.IntN(benchKeys/shards))
+			record.Sequence, record.Data = fmt.Sprintf("%056d", i), payload
+		}
+	}
+	return load
+}
+
+func timeLoad(b *testing.B, js jetstream.JetStream, handle connector.BatchHandler, load [][]connector.Record) time.Duration {
+	require.NoError(b, js.DeleteStream(b.Context(), "ORDERS"))
+	stream, err := js.CreateStream(b.Context(), jetstream.StreamConfig{Name: "ORDERS", Subjects: []string{"orders"}})
+	require.NoError(b, err)
+	start := time.Now()
+	var shards errgroup.Group
+	for _, records := range load {
+		shards.Go(func() error {
+			for batch := range slices.Chunk(records, benchBatch) {
+				if err := handle(b.Context(), batch); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+	}
+	require.NoError(b, shards.Wait())
+	<-js.PublishAsyncComplete()
+	spent := time.Since(start)
+	info, err := stream.Info(b.Context())
+	require.NoError(b, err)
+	require.EqualValues(b, benchRecords, info.State.Msgs)
+	return spent
+}
+
+// publishAsync never waits for an ack, other than for room in the client's window.
+func publishAsync(js jetstream.JetStream, withHeaders bool) connector.BatchHandler {
+	return func(_ context.Context, records []connector.Record) error {
+		for i := range records {
+			msg := &natsgo.Msg{Subject: "orders", Data: records[i].Data}
+			if withHeaders {
+				msg.Header = natsgo.Header{natsgo.MsgIdHdr: {records[i].DeduplicationID()}}
+				header.Rules{}.Each(&sinks.Message{Record: &records[i]}, msg.Header.Set)
+			}
+			_, err := js.PublishMsgAsync(msg)
+			for errors.Is(err, jetstream.ErrTooManyStalledMsgs) {
+				_, err = js.PublishMsgAsync(msg)
+			}
+			if err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+}
