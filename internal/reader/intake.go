@@ -3,10 +3,7 @@ package reader
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
-	"math/bits"
-	"sync"
 	"time"
 
 	"github.com/millrace/millrace/internal/budget"
@@ -34,7 +31,8 @@ type intake struct {
 	owed  int64 // the cost of the reply last given up
 }
 
-// replyCost covers a reply's JSON and the records decoded from it.
+// replyCost covers a reply's records and their JSON, all of which is in memory
+// at once for an event or a single large record.
 func replyCost(size int) int64 { return 2 * int64(size) }
 
 // await waits until it is worth asking for another reply.
@@ -49,81 +47,52 @@ func (in *intake) await(ctx context.Context) error {
 	return nil
 }
 
-// buffer reserves memory for a reply and returns size bytes to read it into.
-// The caller recycles them.
-func (in *intake) buffer(ctx context.Context, size int) (*[]byte, error) {
-	if size > wire.MaxSize {
-		return nil, fmt.Errorf("reply is larger than the limit of %d bytes", wire.MaxSize)
+// admit reserves memory for a reply of the given size.
+func (in *intake) admit(ctx context.Context, size int) error {
+	if size <= smallReply {
+		return nil
 	}
-	if size > smallReply {
-		ctx, cancel := context.WithTimeout(ctx, patience)
-		defer cancel()
-		if in.share.Reserve(ctx, replyCost(size)) != nil {
-			in.owed = replyCost(size)
-			return nil, errNoRoom
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	if in.share.Reserve(ctx, replyCost(size)) != nil {
+		in.owed = replyCost(size)
+		return errNoRoom
+	}
+	return nil
+}
+
+// readReply decodes a GetRecords reply whose length is negative if unknown, and
+// returns how long it was.
+func (in *intake) readReply(ctx context.Context, body io.Reader, length int64) (wire.Reply, int, error) {
+	stated := int(min(length, wire.MaxSize))
+	if err := in.admit(ctx, stated); err != nil {
+		return wire.Reply{}, 0, err
+	}
+	metered := &meteredBody{
+		body:     body,
+		admitted: max(stated, smallReply),
+		admit:    func(size int) error { return in.admit(ctx, size) },
+	}
+	got, err := wire.ReadGetRecords(metered, stated)
+	return got, metered.read, err
+}
+
+// meteredBody reserves more whenever a body outgrows what was admitted.
+type meteredBody struct {
+	body           io.Reader
+	read, admitted int
+	admit          func(size int) error
+}
+
+func (m *meteredBody) Read(p []byte) (int, error) {
+	if m.read > m.admitted {
+		m.admitted *= 2
+		if err := m.admit(m.admitted); err != nil {
+			return 0, err
 		}
 	}
-	class, capacity := sizeClass(size)
-	buf, ok := buffers[class].Get().(*[]byte)
-	if !ok {
-		buf = new(make([]byte, capacity))
-	}
-	*buf = (*buf)[:size]
-	return buf, nil
-}
-
-// readBody reads a body of the given length, which is negative if unknown.
-func (in *intake) readBody(ctx context.Context, body io.Reader, length int64) (*[]byte, error) {
-	if length < 0 {
-		return in.readChunked(ctx, body)
-	}
-	buf, err := in.buffer(ctx, int(min(length, wire.MaxSize+1)))
-	if err != nil {
-		return nil, err
-	}
-	if _, err := io.ReadFull(body, *buf); err != nil {
-		recycle(buf)
-		return nil, err
-	}
-	return buf, nil
-}
-
-// readChunked reserves as it goes, doubling its buffer.
-func (in *intake) readChunked(ctx context.Context, body io.Reader) (*[]byte, error) {
-	buf, err := in.buffer(ctx, smallReply)
-	for filled := 0; err == nil; {
-		var n int
-		n, err = body.Read((*buf)[filled:])
-		filled += n
-		switch {
-		case err == io.EOF:
-			*buf = (*buf)[:filled]
-			return buf, nil
-		case err != nil:
-			recycle(buf)
-		case filled == len(*buf):
-			full := buf
-			if buf, err = in.buffer(ctx, 2*filled); err == nil {
-				copy(*buf, *full)
-			}
-			recycle(full)
-		}
-	}
-	return nil, err
-}
-
-// buffers holds spare buffers by size class. They belong to no shard, so an
-// idle one keeps none.
-var buffers [4 * bits.UintSize]sync.Pool
-
-// sizeClass rounds size up by at most a quarter.
-func sizeClass(size int) (class, capacity int) {
-	last := max(size, smallReply) - 1
-	shift := bits.Len(uint(last)) - 3
-	return 4*shift + last>>shift&3, (last>>shift + 1) << shift
-}
-
-func recycle(buf *[]byte) {
-	class, _ := sizeClass(cap(*buf))
-	buffers[class].Put(buf)
+	// The extra byte tells a body that ends here from one that goes on.
+	n, err := m.body.Read(p[:min(len(p), m.admitted-m.read+1)])
+	m.read += n
+	return n, err
 }

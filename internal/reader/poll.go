@@ -132,14 +132,9 @@ func (p *poller) getRecords(ctx context.Context, limit int32) (got wire.Reply, e
 	defer cancel()
 	in := &kinesis.GetRecordsInput{ShardIterator: p.iterator, Limit: &limit, StreamARN: p.streamARN()}
 	_, err = p.source.Client.GetRecords(ctx, in, oneAttempt, onSuccess(func(resp *smithyhttp.Response) error {
-		body, err := p.intake.readBody(ctx, resp.Body, resp.ContentLength)
-		if err != nil {
+		var err error
+		if got, p.replySize, err = p.intake.readReply(ctx, resp.Body, resp.ContentLength); err != nil {
 			_ = takeBody(resp).Close() // or the SDK would read it to its end
-			return err
-		}
-		defer recycle(body)
-		p.replySize = len(*body)
-		if got, err = wire.DecodeGetRecords(*body); err != nil {
 			return &smithy.DeserializationError{Err: err}
 		}
 		return nil

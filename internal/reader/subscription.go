@@ -113,24 +113,24 @@ func (s *subscription) readFrame(ctx context.Context, in *intake) (wire.Reply, b
 	if err != nil {
 		return wire.Reply{}, false, err
 	}
-	buf, err := in.buffer(ctx, size)
-	if err != nil {
+	if err := in.admit(ctx, size); err != nil {
 		return wire.Reply{}, false, err
 	}
-	defer recycle(buf)
-	if _, err := io.ReadFull(s.body, (*buf)[copy(*buf, prelude[:]):]); err != nil {
+	buf := wire.GetBuffer(size)
+	defer buf.Recycle()
+	if _, err := io.ReadFull(s.body, buf.Bytes[copy(buf.Bytes, prelude[:]):]); err != nil {
 		if errors.Is(err, io.EOF) {
 			err = io.ErrUnexpectedEOF
 		}
 		return wire.Reply{}, false, err
 	}
 
-	frame, err := wire.ParseFrame(*buf)
+	frame, err := wire.ParseFrame(buf.Bytes)
 	switch {
 	case err != nil:
 		return wire.Reply{}, false, err
 	case len(frame.EventType) == 0:
-		return wire.Reply{}, false, frameError(*buf)
+		return wire.Reply{}, false, frameError(buf.Bytes)
 	case string(frame.EventType) != "SubscribeToShardEvent":
 		return wire.Reply{}, false, nil
 	}

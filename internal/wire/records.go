@@ -43,41 +43,48 @@ type block struct {
 var blocks = sync.Pool{New: func() any { return new(block) }}
 
 // records reads an array of records, and returns the memory that they retain.
-func (s *scanner) records() (records []record.Record, retained int64) {
+func (w *window) records() (records []record.Record, retained int64) {
 	b := blocks.Get().(*block)
 	defer blocks.Put(b)
 	flush := func() {
+		if records == nil && len(b.found) > 0 {
+			// The first block shows about how many records the body holds.
+			expected := int64(len(b.found)) * int64(max(w.length, 0)) / int64(w.passed+w.at)
+			records = slices.Grow(records, int(min(expected+expected/32, maxRecords)))
+		}
 		var size int
 		var err error
-		if records, size, err = b.appendTo(records); err != nil && s.err == nil {
-			s.err, s.at = err, len(s.in)
+		if records, size, err = b.appendTo(records); err != nil {
+			w.abort(err)
 		}
 		retained += int64(size)
 		*b = block{found: slices.Delete(b.found, 0, len(b.found))}
 	}
-	s.array(func() {
-		b.found = append(b.found, found{})
-		f := &b.found[len(b.found)-1]
-		s.record(f)
-		b.dataSize += len(f.data) * 3 / 4
-		b.textSize += len(f.sequence) + len(f.key)
-		if b.dataSize+b.textSize < blockSize {
-			return
+	w.beforeSlide = flush
+	defer func() { w.beforeSlide = nil }()
+
+	var more bool
+	w.step(func() { more = w.enter('[', ']') })
+	for more && w.err == nil {
+		var f found
+		w.step(func() {
+			f = w.record()
+			more = w.another(']')
+		})
+		if w.err != nil {
+			break
 		}
-		if records == nil {
-			// The first block shows about how many records the input holds.
-			expected := int64(len(b.found)) * int64(len(s.in)) / int64(s.at)
-			records = slices.Grow(records, int(min(expected+expected/32+1, maxRecords)))
+		if b.add(f); b.dataSize+b.textSize >= blockSize {
+			flush()
 		}
-		flush()
-	})
+	}
 	flush()
 	return records, retained + int64(cap(records))*RecordSize
 }
 
 // record reads one record. It is the hot loop, so it looks for names as Kinesis
 // spells them before it turns to the general way of reading one.
-func (s *scanner) record(r *found) {
+func (s *scanner) record() (r found) {
 	s.items('{', '}', func() {
 		var name string
 		switch {
@@ -94,12 +101,13 @@ func (s *scanner) record(r *found) {
 			s.expect(':')
 		}
 		if !s.null() {
-			s.recordMember(r, name)
+			s.recordMember(&r, name)
 		}
 	})
 	if len(r.sequence) == 0 {
 		s.fail("a record with a sequence number")
 	}
+	return r
 }
 
 func (s *scanner) recordMember(r *found, name string) {
@@ -160,6 +168,12 @@ func (s *scanner) usualTimestamp() (millis int64, ok bool) {
 	}
 	s.at = len(s.in) - len(rest)
 	return millis, true
+}
+
+func (b *block) add(f found) {
+	b.found = append(b.found, f)
+	b.dataSize += len(f.data) * 3 / 4
+	b.textSize += len(f.sequence) + len(f.key)
 }
 
 // appendTo copies the block's records out, and returns the bytes it allocated

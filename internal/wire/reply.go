@@ -4,6 +4,7 @@ package wire
 
 import (
 	"errors"
+	"io"
 	"math"
 	"strconv"
 	"time"
@@ -32,43 +33,77 @@ type Child struct {
 	StartingHashKey, EndingHashKey string
 }
 
-// DecodeGetRecords decodes the body of a GetRecords reply.
-func DecodeGetRecords(body []byte) (Reply, error) { return decode(body, "NextShardIterator") }
+// ReadGetRecords decodes the body of a GetRecords reply as it reads it. The
+// length, which is negative if unknown, only helps to size buffers.
+func ReadGetRecords(body io.Reader, length int) (Reply, error) {
+	size := windowSize
+	if length >= 0 {
+		size = min(length+1, size)
+	}
+	w := &window{source: body, buffer: GetBuffer(size), length: length}
+	defer func() { w.buffer.Recycle() }()
+	w.slide()
+	return w.reply("NextShardIterator")
+}
 
 // DecodeEvent decodes the payload of a SubscribeToShardEvent.
-func DecodeEvent(payload []byte) (Reply, error) { return decode(payload, "ContinuationSequenceNumber") }
+func DecodeEvent(payload []byte) (Reply, error) {
+	w := &window{scanner: scanner{in: payload}, length: len(payload)}
+	return w.reply("ContinuationSequenceNumber")
+}
 
-func decode(in []byte, nextField string) (Reply, error) {
+func (w *window) reply(nextName string) (Reply, error) {
 	var reply Reply
-	var hasRecords bool
-	s := &scanner{in: in}
-	s.object(func(name []byte) {
-		switch string(name) {
-		case "Records":
+	var more, hasRecords bool
+	w.step(func() { more = w.enter('{', '}') })
+	for more && w.err == nil {
+		var atRecords bool
+		w.step(func() { atRecords = w.replyMember(&reply, nextName) })
+		if atRecords {
+			reply.Records, reply.Retained = w.records()
 			hasRecords = true
-			reply.Records, reply.Retained = s.records()
-		case nextField:
-			reply.Next = string(s.text())
-		case "MillisBehindLatest":
-			reply.Behind = s.millis()
-		case "ChildShards":
-			reply.Children = nil
-			s.array(func() { reply.Children = append(reply.Children, s.child()) })
-		default:
-			s.skip()
+		}
+		w.step(func() { more = w.another('}') })
+	}
+	w.step(func() {
+		if w.peek(); w.at < len(w.in) {
+			w.fail("nothing more")
 		}
 	})
-	if s.peek(); s.at < len(in) {
-		s.fail("the end of the reply")
-	}
-	if s.err != nil {
-		return Reply{}, s.err
+	if w.err != nil {
+		return Reply{}, w.err
 	}
 	if !hasRecords {
 		// Otherwise a stray "{}" would read as the end of the shard.
 		return Reply{}, errors.New("reply has no Records member")
 	}
 	return reply, nil
+}
+
+// replyMember reads a member into reply, or stops before the array of records.
+func (s *scanner) replyMember(reply *Reply, nextName string) (atRecords bool) {
+	name := s.text()
+	s.expect(':')
+	if s.null() {
+		return false
+	}
+	switch string(name) {
+	case "Records":
+		if s.peek() != '[' {
+			s.fail("an array of records")
+		}
+		return true
+	case nextName:
+		reply.Next = string(s.text())
+	case "MillisBehindLatest":
+		reply.Behind = s.millis()
+	case "ChildShards":
+		reply.Children = nil
+		s.array(func() { reply.Children = append(reply.Children, s.child()) })
+	default:
+		s.skip()
+	}
+	return false
 }
 
 func (s *scanner) child() (c Child) {

@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/iotest"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -35,6 +36,10 @@ var (
 func sdkDecode(body []byte, out smithy.Deserializable) error {
 	resp := &http.Response{StatusCode: http.StatusOK, Body: io.NopCloser(bytes.NewReader(body))}
 	return protocol.DeserializeResponse(context.Background(), operation, kinesis.TypeRegistry, &smithyhttp.Response{Response: resp}, out)
+}
+
+func getRecords(text []byte) (wire.Reply, error) {
+	return wire.ReadGetRecords(bytes.NewReader(text), len(text))
 }
 
 // body is a reply laid out as Kinesis lays it out.
@@ -148,7 +153,7 @@ func sdkGetRecords(text []byte) (*kinesis.GetRecordsOutput, error) {
 	return &out, sdkDecode(text, &out)
 }
 
-func FuzzGetRecords(f *testing.F) { fuzzAgainstSDK(f, wire.DecodeGetRecords, sdkGetRecords) }
+func FuzzGetRecords(f *testing.F) { fuzzAgainstSDK(f, getRecords, sdkGetRecords) }
 
 func FuzzEvent(f *testing.F) {
 	fuzzAgainstSDK(f, wire.DecodeEvent, func(text []byte) (*kinesis.GetRecordsOutput, error) {
@@ -167,7 +172,7 @@ func TestDecodesAsTheSDKDoes(t *testing.T) {
 		texts = append(texts, string(body(3, size)))
 	}
 	for _, text := range texts {
-		got, err := wire.DecodeGetRecords([]byte(text))
+		got, err := getRecords([]byte(text))
 		require.NoError(t, err)
 		want, err := sdkGetRecords([]byte(text))
 		require.NoError(t, err)
@@ -183,7 +188,7 @@ func TestAnyByteAnywhereInDataIsJudgedAsTheSDKJudgesIt(t *testing.T) {
 		for c := int(' '); c < 256; c++ {
 			damaged := bytes.Clone(text)
 			damaged[at] = byte(c)
-			got, err := wire.DecodeGetRecords(damaged)
+			got, err := getRecords(damaged)
 			want, sdkErr := sdkGetRecords(damaged)
 			require.Equal(t, sdkErr == nil, err == nil, "byte %#x at %d", c, at-start)
 			if err == nil {
@@ -196,18 +201,59 @@ func TestAnyByteAnywhereInDataIsJudgedAsTheSDKJudgesIt(t *testing.T) {
 func TestNothingIncompletePassesForAReply(t *testing.T) {
 	for _, sample := range samples {
 		for end := range len(strings.TrimSpace(sample)) {
-			_, err := wire.DecodeGetRecords([]byte(sample[:end]))
+			_, err := getRecords([]byte(sample[:end]))
 			require.Error(t, err, sample[:end])
 		}
 	}
 	for _, text := range []string{`{}`, `null`, `{"Records":null}`, `{"Records":[{"Data":""}]}`, `{"Records":[]}{}`} {
-		_, err := wire.DecodeGetRecords([]byte(text))
+		_, err := getRecords([]byte(text))
 		require.Error(t, err, text)
 	}
 }
 
+// requireSameThroughWindow understates the length, which makes the window small.
+func requireSameThroughWindow(t *testing.T, text []byte, length int) {
+	want, wantErr := getRecords(text)
+	got, err := wire.ReadGetRecords(iotest.HalfReader(bytes.NewReader(text)), length)
+	require.Equal(t, wantErr == nil, err == nil, "length %d: %v, %v", length, wantErr, err)
+	got.Retained = want.Retained
+	require.Equal(t, want, got, "length %d", length)
+}
+
+func TestWindowsEdgeMayFallAnywhere(t *testing.T) {
+	for _, sample := range append(slices.Clone(samples), string(body(40, 10))) {
+		for length := -1; length < min(len(sample), 1000); length++ {
+			requireSameThroughWindow(t, []byte(sample), length)
+		}
+	}
+}
+
+func FuzzWindow(f *testing.F) {
+	for i, sample := range samples {
+		f.Add([]byte(sample), uint8(i*20))
+	}
+	f.Fuzz(func(t *testing.T, text []byte, length uint8) { requireSameThroughWindow(t, text, int(length)) })
+}
+
+func TestReadErrorIsPassedOnEvenAfterAWholeReply(t *testing.T) {
+	broken := io.MultiReader(bytes.NewReader(body(100, 1000)), iotest.ErrReader(io.ErrClosedPipe))
+	_, err := wire.ReadGetRecords(broken, -1)
+	require.ErrorIs(t, err, io.ErrClosedPipe)
+}
+
+type endlessSpaces struct{}
+
+func (endlessSpaces) Read(p []byte) (int, error) {
+	return copy(p, bytes.Repeat([]byte(" "), len(p))), nil
+}
+
+func TestEndlessReplyIsRefused(t *testing.T) {
+	_, err := wire.ReadGetRecords(endlessSpaces{}, -1)
+	require.ErrorContains(t, err, "limit")
+}
+
 func TestArrivalIsExactToTheMillisecond(t *testing.T) {
-	got, err := wire.DecodeGetRecords(body(1000, 0))
+	got, err := getRecords(body(1000, 0))
 	require.NoError(t, err)
 	for i, r := range got.Records {
 		require.EqualValues(t, 1798230432000+i, r.Arrived.UnixMilli())
@@ -218,11 +264,11 @@ func TestRecordsOutliveTheInputAndEachOthersAppends(t *testing.T) {
 	text := body(100, 1000)
 	want, err := sdkGetRecords(text)
 	require.NoError(t, err)
-	got, err := wire.DecodeGetRecords(text)
+	got, err := getRecords(text)
 	require.NoError(t, err)
 
 	clear(text)
-	_, err = wire.DecodeGetRecords(body(100, 999))
+	_, err = getRecords(body(100, 999))
 	require.NoError(t, err)
 	for _, r := range got.Records {
 		_ = append(r.Data, "overflow"...)
@@ -231,14 +277,12 @@ func TestRecordsOutliveTheInputAndEachOthersAppends(t *testing.T) {
 }
 
 // BenchmarkDecode alternates the two decoders on one reply, so that a noisy
-// machine slows both alike. Each starts by reading the body, ours into a
-// recycled buffer as the reader does.
+// machine slows both alike. Both times include reading the body.
 func BenchmarkDecode(b *testing.B) {
 	for _, size := range []int{100, 1 << 10, 25 << 10} {
 		b.Run(fmt.Sprintf("%dB", size), func(b *testing.B) {
 			records := min(1000, 2<<20/size)
 			text := body(records, size)
-			buffer := make([]byte, len(text))
 			var sdk, ours usage
 			for b.Loop() {
 				sdk.measure(b, records, func() error {
@@ -246,8 +290,7 @@ func BenchmarkDecode(b *testing.B) {
 					return err
 				})
 				ours.measure(b, records, func() error {
-					copy(buffer, text)
-					_, err := wire.DecodeGetRecords(buffer)
+					_, err := getRecords(text)
 					return err
 				})
 			}

@@ -15,15 +15,19 @@ type scanner struct {
 	err error
 }
 
-func (s *scanner) fail(want string) {
-	switch {
-	case s.err != nil:
-	case s.at >= len(s.in):
-		s.err = io.ErrUnexpectedEOF
-	default:
-		s.err = fmt.Errorf("expected %s at byte %d", want, s.at)
+func (s *scanner) abort(err error) {
+	if s.err == nil {
+		s.err = err
 	}
 	s.at = len(s.in)
+}
+
+func (s *scanner) fail(want string) {
+	if s.at == len(s.in) {
+		s.abort(io.ErrUnexpectedEOF)
+		return
+	}
+	s.abort(fmt.Errorf("malformed reply: expected %s", want))
 }
 
 // peek skips white space and returns the next byte, or 0 at the end.
@@ -46,7 +50,7 @@ func (s *scanner) accept(c byte) bool {
 
 func (s *scanner) expect(c byte) {
 	if !s.accept(c) {
-		s.fail(fmt.Sprintf("%q", c))
+		s.fail(string([]byte{c}))
 	}
 }
 
@@ -61,16 +65,26 @@ func (s *scanner) literal(text string) bool {
 
 func (s *scanner) null() bool { return s.peek() == 'n' && s.literal("null") }
 
-// items calls read, which must consume a value, for each item between brackets.
-func (s *scanner) items(opening, closing byte, read func()) {
+// enter consumes an opening bracket and reports whether an item follows.
+func (s *scanner) enter(opening, closing byte) bool {
 	s.expect(opening)
-	if s.accept(closing) {
-		return
-	}
-	for more := true; more; more = s.accept(',') {
-		read()
+	return s.err == nil && !s.accept(closing)
+}
+
+// another consumes what follows an item and reports whether it is a comma.
+func (s *scanner) another(closing byte) bool {
+	if s.accept(',') {
+		return true
 	}
 	s.expect(closing)
+	return false
+}
+
+// items calls read, which must consume a value, for each item between brackets.
+func (s *scanner) items(opening, closing byte, read func()) {
+	for more := s.enter(opening, closing); more; more = s.another(closing) {
+		read()
+	}
 }
 
 func (s *scanner) array(read func()) { s.items('[', ']', read) }

@@ -1,0 +1,98 @@
+package wire
+
+import (
+	"fmt"
+	"io"
+	"math/bits"
+	"sync"
+)
+
+// windowSize lets the input stay in the CPU's cache from being read to being
+// decoded.
+const windowSize = 64 << 10
+
+// window is a scanner over the part of a body that is in memory.
+type window struct {
+	scanner
+	source io.Reader // nil once everything is read
+	buffer *Buffer
+	passed int // bytes that have left the window
+	length int // of the whole body, as far as it is known
+	// beforeSlide must copy out whatever points into the window.
+	beforeSlide func()
+}
+
+// step runs read, and runs it again over more input for as long as the window's
+// edge may have misled it.
+func (w *window) step(read func()) {
+	for w.err == nil {
+		start := w.at
+		if read(); w.at < len(w.in) || w.source == nil {
+			return
+		}
+		w.at, w.err = start, nil
+		if w.beforeSlide != nil {
+			w.beforeSlide()
+		}
+		if w.err == nil {
+			w.slide()
+		}
+	}
+}
+
+// slide moves the unread input to the front and fills the rest.
+func (w *window) slide() {
+	unread, old := w.in[w.at:], w.buffer
+	w.passed += w.at
+	if len(unread) > len(old.Bytes)/4 {
+		// Several records should fit, or most of the work is done twice.
+		w.buffer = GetBuffer(2 * len(old.Bytes))
+		defer old.Recycle()
+	}
+	filled := copy(w.buffer.Bytes, unread)
+	var err error
+	for err == nil && filled < len(w.buffer.Bytes) {
+		var n int
+		n, err = w.source.Read(w.buffer.Bytes[filled:])
+		filled += n
+	}
+	w.in, w.at = w.buffer.Bytes[:filled], 0
+	switch {
+	case w.passed+filled >= MaxSize:
+		w.abort(fmt.Errorf("reply is larger than the limit of %d bytes", MaxSize))
+	case err == io.EOF:
+		w.source = nil
+	case err != nil:
+		w.abort(err)
+	}
+}
+
+// Buffer is scratch space from a pool that all shards share, so that an idle
+// one keeps none.
+type Buffer struct{ Bytes []byte }
+
+var buffers [4 * bits.UintSize]sync.Pool
+
+// GetBuffer returns a buffer of size bytes, with arbitrary content.
+func GetBuffer(size int) *Buffer {
+	class, capacity := sizeClass(size)
+	b, ok := buffers[class].Get().(*Buffer)
+	if !ok {
+		b = &Buffer{make([]byte, capacity)}
+	}
+	b.Bytes = b.Bytes[:size]
+	return b
+}
+
+// Recycle ends the use of the buffer.
+func (b *Buffer) Recycle() {
+	class, _ := sizeClass(cap(b.Bytes))
+	buffers[class].Put(b)
+}
+
+// sizeClass rounds size up to 4 KiB, and beyond that by at most a quarter.
+func sizeClass(size int) (class, capacity int) {
+	last := max(size, 4<<10) - 1
+	shift := bits.Len(uint(last)) - 3
+	return 4*shift + last>>shift&3, (last>>shift + 1) << shift
+}
