@@ -1,0 +1,86 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/millrace/millrace/internal/local"
+	"github.com/millrace/millrace/internal/local/localnats"
+)
+
+type localFlags struct {
+	local.Options
+	natsAddr string
+	streams  []string
+}
+
+func localCommand() *cobra.Command {
+	var f localFlags
+	command := &cobra.Command{
+		Use:   "local",
+		Short: "Run Kinesis, DynamoDB and NATS on this machine",
+		Long: `Run stand-ins for Kinesis and DynamoDB, and a NATS server with JetStream, until
+SIGINT or SIGTERM. Once they listen, print the variables that point millrace and
+the AWS SDKs at them. They check no credentials, and forget everything on exit.`,
+		Example: `  millrace local --stream orders:4 > local.env &
+  . ./local.env
+
+  # On free ports
+  millrace local --kinesis 127.0.0.1:0 --dynamodb 127.0.0.1:0 --nats 127.0.0.1:0`,
+		Args: cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error { return f.serve(command) },
+	}
+	flags := command.Flags()
+	flags.SortFlags = false
+	flags.StringSliceVar(&f.streams, "stream", nil, "create the stream `NAME[:SHARDS]`, with one shard by default; repeat it for several")
+	flags.StringVar(&f.KinesisAddr, "kinesis", local.FreePort, "`HOST:PORT` for Kinesis; port 0 picks a free one")
+	flags.StringVar(&f.DynamoAddr, "dynamodb", local.FreePort, "`HOST:PORT` for DynamoDB")
+	flags.StringVar(&f.natsAddr, "nats", local.FreePort, "`HOST:PORT` for NATS, or off")
+	flags.BoolVar(&f.RateLimits, "rate-limits", false, "throttle each shard as Kinesis does")
+	return command
+}
+
+func (f localFlags) serve(command *cobra.Command) error {
+	servers, err := local.Start(f.Options)
+	if err != nil {
+		return fmt.Errorf("%w: choose another address with --kinesis or --dynamodb", err)
+	}
+	defer servers.Close()
+	for _, stream := range f.streams {
+		name, count, given := strings.Cut(stream, ":")
+		shards, err := strconv.Atoi(count)
+		if !given {
+			shards = 1
+		} else if err != nil {
+			return usagef("--stream %s: expected NAME or NAME:SHARDS, such as orders:4", stream)
+		}
+		if err := servers.Kinesis.CreateStream(name, shards); err != nil {
+			return usagef("--stream %s: %w", stream, err)
+		}
+	}
+	variables := servers.Env()
+	if f.natsAddr != "off" {
+		store, err := os.MkdirTemp("", "millrace-nats-")
+		if err != nil {
+			return err
+		}
+		defer os.RemoveAll(store)
+		broker, err := localnats.Start(f.natsAddr, store)
+		if err != nil {
+			return fmt.Errorf("%w: choose another address with --nats", err)
+		}
+		defer broker.Close()
+		variables = append(variables, "NATS_URL="+broker.URL())
+	}
+	// One write, so that whoever waits for the file sees all of it or none.
+	if _, err := fmt.Println("export " + strings.Join(variables, "\nexport ")); err != nil {
+		return err
+	}
+	newLogger().Info("Serving until interrupted", "kinesis", servers.KinesisURL, "dynamodb", servers.DynamoURL)
+	<-command.Context().Done()
+	return nil
+}

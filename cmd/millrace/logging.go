@@ -1,0 +1,51 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+
+	"github.com/spf13/pflag"
+)
+
+// logging holds the flags that every command has.
+var logging logFlags
+
+type logFlags struct {
+	level slog.Level
+	json  bool
+}
+
+func (l *logFlags) addFlags(flags *pflag.FlagSet) {
+	flags.Func("log-level", "least `LEVEL` to log: debug, info, warn or error (default info)", func(text string) error {
+		if l.level.UnmarshalText([]byte(text)) != nil {
+			return errors.New("expected one of debug, info, warn, error")
+		}
+		return nil
+	})
+	flags.Func("log-format", "`FORMAT` of the log: text or json (default text)", func(text string) error {
+		if l.json = text == "json"; !l.json && text != "text" {
+			return errors.New("expected one of text, json")
+		}
+		return nil
+	})
+}
+
+// newLogger returns the logger that the flags ask for. It writes to stderr.
+func newLogger() *slog.Logger {
+	options := &slog.HandlerOptions{Level: logging.level}
+	if logging.json {
+		return slog.New(slog.NewJSONHandler(os.Stderr, options))
+	}
+	return slog.New(slog.NewTextHandler(os.Stderr, options))
+}
+
+// printError keeps a JSON log JSON to its last line.
+func printError(err error) {
+	if logging.json {
+		newLogger().Error("Exiting", "error", err)
+		return
+	}
+	fmt.Fprintln(os.Stderr, "millrace:", err)
+}

@@ -1,0 +1,155 @@
+package bridge
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+
+	"github.com/ThreeDotsLabs/watermill"
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/credentials/stscreds"
+	"github.com/aws/aws-sdk-go-v2/service/kinesis"
+	"github.com/aws/aws-sdk-go-v2/service/sts"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/millrace/millrace/connector"
+	"github.com/millrace/millrace/internal/awsenv"
+	"github.com/millrace/millrace/internal/destination"
+	"github.com/millrace/millrace/sinks"
+)
+
+// Options are what the bridges of a process share.
+type Options struct {
+	Logger *slog.Logger
+	// Stdout is where stdout sinks write.
+	Stdout io.Writer
+	// AWSConfig replaces the SDK's chain and each bridge's AWS settings.
+	AWSConfig *aws.Config
+	// Serve runs beside the bridges, until they have drained. Its error ends them.
+	Serve func(ctx context.Context, subscribers []*connector.Subscriber) error
+}
+
+// Run forwards records until ctx ends, and returns nil once all bridges have drained.
+// No bridge reads before every sink is connected, and a fault that ends one drains all.
+func Run(ctx context.Context, configs []Config, options Options) (err error) {
+	options.Logger = cmp.Or(options.Logger, slog.Default())
+	var bridges []*bridge
+	var subscribers []*connector.Subscriber
+	defer func() {
+		for _, b := range bridges {
+			err = errors.Join(err, b.named(b.close()))
+		}
+	}()
+	for _, config := range configs {
+		b := &bridge{Config: config, logger: options.Logger}
+		bridges = append(bridges, b)
+		if err := b.open(ctx, options); err != nil {
+			if ctx.Err() != nil {
+				return nil
+			}
+			return b.named(err)
+		}
+		subscribers = append(subscribers, b.subscriber)
+	}
+
+	serving, stopServing := context.WithCancel(context.WithoutCancel(ctx))
+	all, ctx := errgroup.WithContext(ctx)
+	if options.Serve != nil {
+		all.Go(func() error { return options.Serve(serving, subscribers) })
+	}
+	all.Go(func() error {
+		defer stopServing()
+		streams, ctx := errgroup.WithContext(ctx)
+		for _, b := range bridges {
+			for _, stream := range b.Streams {
+				streams.Go(func() error { return b.named(b.consume(ctx, stream)) })
+			}
+		}
+		return streams.Wait()
+	})
+	return all.Wait()
+}
+
+type bridge struct {
+	Config
+	logger           *slog.Logger
+	sink, deadLetter sinks.Sink
+	subscriber       *connector.Subscriber
+	forward          connector.BatchHandler
+}
+
+func (b *bridge) open(ctx context.Context, options Options) (err error) {
+	if b.Name != "" {
+		b.logger = b.logger.With("pipeline", b.Name)
+	}
+	if options.AWSConfig != nil {
+		b.Subscriber.AWSConfig = *options.AWSConfig
+	} else if err := b.loadAWS(ctx); err != nil {
+		return err
+	}
+	logger := watermill.NewSlogLogger(b.logger)
+	if b.subscriber, err = connector.NewSubscriber(b.Subscriber, logger); err != nil {
+		return err
+	}
+	b.Sink.Options.Stdout, b.DeadLetter.Options.Stdout = options.Stdout, options.Stdout
+	if b.sink, err = destination.Open(ctx, b.Sink.URL, b.Sink.Options); err != nil {
+		return fmt.Errorf("sink: %w", err)
+	}
+	if b.DeadLetter.URL != "" {
+		if b.deadLetter, err = destination.Open(ctx, b.DeadLetter.URL, b.DeadLetter.Options); err != nil {
+			return fmt.Errorf("dead letter: %w", err)
+		}
+	}
+	b.forward = sinks.Forward(b.sink, sinks.Config{Order: b.Order, DeadLetter: b.deadLetter, Logger: logger})
+	return nil
+}
+
+func (b *bridge) loadAWS(ctx context.Context) (err error) {
+	if b.Subscriber.AWSConfig, err = b.AWS.Load(ctx); err != nil {
+		return err
+	}
+	streams := b.Subscriber.AWSConfig
+	if b.Kinesis.Profile != "" {
+		if streams, err = (awsenv.Options{Profile: b.Kinesis.Profile, Region: b.Kinesis.Region}).Load(ctx); err != nil {
+			return fmt.Errorf("the Kinesis profile: %w", err)
+		}
+	}
+	streams.Region = cmp.Or(b.Kinesis.Region, streams.Region)
+	if b.KinesisRole != "" {
+		streams.Credentials = aws.NewCredentialsCache(stscreds.NewAssumeRoleProvider(sts.NewFromConfig(streams), b.KinesisRole))
+	}
+	resolved := kinesis.NewFromConfig(streams).Options()
+	b.Subscriber.KinesisOptions = append(b.Subscriber.KinesisOptions, func(o *kinesis.Options) {
+		o.Region, o.Credentials, o.BaseEndpoint = resolved.Region, resolved.Credentials, resolved.BaseEndpoint
+	})
+	return nil
+}
+
+func (b *bridge) consume(ctx context.Context, stream string) error {
+	system, name := b.sink.Destination()
+	b.logger.Info("Forwarding", "stream", stream, "group", b.Subscriber.ConsumerGroup, "worker", b.subscriber.WorkerID(), "sink", system, "to", name)
+	return b.subscriber.ConsumeBatches(ctx, stream, b.forward)
+}
+
+// close releases whatever open got as far as making.
+func (b *bridge) close() (err error) {
+	if b.subscriber != nil {
+		err = b.subscriber.Close()
+	}
+	for _, sink := range []sinks.Sink{b.sink, b.deadLetter} {
+		if sink != nil {
+			err = errors.Join(err, sink.Close())
+		}
+	}
+	return err
+}
+
+func (b *bridge) named(err error) error {
+	if err == nil || b.Name == "" {
+		return err
+	}
+	return fmt.Errorf("pipeline %s: %w", b.Name, err)
+}

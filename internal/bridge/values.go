@@ -1,0 +1,90 @@
+package bridge
+
+import (
+	"errors"
+	"math"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"github.com/millrace/millrace/connector"
+)
+
+// value is a setting whose error says what was expected. It never quotes the text,
+// which may have come from a variable that holds a secret.
+type value[T any] struct {
+	target         *T
+	kind, expected string
+	parse          func(text string) (T, bool)
+}
+
+func (v value[T]) Set(text string) error {
+	parsed, ok := v.parse(strings.TrimSpace(text))
+	if !ok {
+		return errors.New("expected " + v.expected)
+	}
+	*v.target = parsed
+	return nil
+}
+
+func (v value[T]) Type() string { return v.kind }
+
+// String is empty because each setting's help states its default.
+func (value[T]) String() string { return "" }
+
+func oneOf[T ~string](target *T, choices ...T) pflag.Value {
+	names := make([]string, len(choices))
+	for i, choice := range choices {
+		names[i] = string(choice)
+	}
+	return value[T]{target, strings.Join(names, "|"), "one of " + strings.Join(names, ", "), func(text string) (T, bool) {
+		return T(text), slices.Contains(names, text)
+	}}
+}
+
+func start(target *connector.Start) pflag.Value {
+	const expected = "oldest, latest or an RFC 3339 time such as 2025-01-31T09:00:00Z"
+	return value[connector.Start]{target, "POSITION", expected, func(text string) (connector.Start, bool) {
+		parsed, err := connector.ParseStart(text)
+		return parsed, err == nil
+	}}
+}
+
+func duration(target *time.Duration) pflag.Value {
+	return value[time.Duration]{target, "DURATION", "a duration such as 500ms, 10s or 2m", func(text string) (time.Duration, bool) {
+		parsed, err := time.ParseDuration(text)
+		return parsed, err == nil && parsed >= 0
+	}}
+}
+
+func count(target *int) pflag.Value {
+	return value[int]{target, "N", "a whole number such as 100", func(text string) (int, bool) {
+		parsed, err := strconv.Atoi(text)
+		return parsed, err == nil && parsed >= 0
+	}}
+}
+
+var (
+	sizeText  = regexp.MustCompile(`^(\d+(?:\.\d+)?) ?([a-z]*)$`)
+	sizeUnits = map[string]float64{
+		"": 1, "b": 1, "kb": 1e3, "mb": 1e6, "gb": 1e9,
+		"ki": 1 << 10, "mi": 1 << 20, "gi": 1 << 30, "kib": 1 << 10, "mib": 1 << 20, "gib": 1 << 30,
+	}
+)
+
+func size[T int | int64](target *T) pflag.Value {
+	return value[T]{target, "SIZE", "a size such as 512KiB, 256MiB or 1GB", func(text string) (T, bool) {
+		parts := sizeText.FindStringSubmatch(strings.ToLower(text))
+		if parts == nil {
+			return 0, false
+		}
+		number, err := strconv.ParseFloat(parts[1], 64)
+		unit, known := sizeUnits[parts[2]]
+		bytes := number * unit
+		return T(bytes), err == nil && known && bytes < math.MaxInt && (bytes >= 1 || number == 0)
+	}}
+}
