@@ -1,0 +1,56 @@
+// Package admin serves a process's health, its metrics and the live page of its groups.
+package admin
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/millrace/millrace/connector"
+)
+
+// Listen opens the admin address: HOST:PORT, or :PORT or PORT for loopback. Nothing
+// served there asks who is calling, so a wider audience has to be asked for by name.
+func Listen(addr string) (net.Listener, error) {
+	if !strings.Contains(addr, ":") {
+		addr = ":" + addr
+	}
+	host, port, err := net.SplitHostPort(addr)
+	if err != nil || port == "" || strings.Trim(port, "0123456789") != "" {
+		return nil, errors.New("the admin address needs a port: give :8080 for loopback, or 0.0.0.0:8080 for every interface")
+	}
+	listener, err := net.Listen("tcp", net.JoinHostPort(cmp.Or(host, "127.0.0.1"), port))
+	if err != nil {
+		return nil, fmt.Errorf("open the admin address: %w", err)
+	}
+	return listener, nil
+}
+
+// Serve answers on the listener until ctx ends, then closes it and returns nil.
+// Keep ctx alive while the subscribers drain, so that probes are still answered.
+func Serve(ctx context.Context, listener net.Listener, subscribers []*connector.Subscriber, metrics http.Handler) error {
+	server := &http.Server{Handler: Handler(subscribers, metrics), ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute}
+	defer context.AfterFunc(ctx, func() { server.Close() })()
+	if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+		return fmt.Errorf("serve the admin address: %w", err)
+	}
+	return nil
+}
+
+// Handler routes the admin requests. The metrics handler may be nil.
+func Handler(subscribers []*connector.Subscriber, metrics http.Handler) http.Handler {
+	mux := http.NewServeMux()
+	health := connector.HealthHandler(subscribers...)
+	for _, route := range []string{"/healthz", "/readyz", "/shards"} {
+		mux.Handle("GET "+route, health)
+	}
+	if metrics != nil {
+		mux.Handle("GET /metrics", metrics)
+	}
+	return mux
+}
