@@ -1,0 +1,44 @@
+package connector
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/aws/aws-sdk-go-v2/aws/arn"
+	"github.com/aws/aws-sdk-go-v2/service/kinesis"
+
+	"github.com/millrace/millrace/internal/fault"
+	"github.com/millrace/millrace/internal/lineage"
+)
+
+var _ message.SubscribeInitializer = (*Subscriber)(nil)
+
+// SubscribeInitialize returns once a stream is ready for use. A missing one is
+// [ErrNoStream], unless CreateStreamShards is set and the topic is a name: then it
+// is created. The group is not joined, so [StartLatest] still counts from Subscribe.
+func (s *Subscriber) SubscribeInitialize(topic string) error {
+	ctx := context.Background() // each call below has a deadline of its own
+	_, err := lineage.Describe(ctx, s.kinesis, lineage.Topic(topic))
+	if !errors.Is(err, ErrNoStream) || s.config.CreateStreamShards == 0 || arn.IsARN(topic) {
+		return err
+	}
+	input := &kinesis.CreateStreamInput{StreamName: &topic, ShardCount: new(int32(min(s.config.CreateStreamShards, math.MaxInt32)))}
+	_, err = fault.Persist(ctx, func(ctx context.Context) (*kinesis.CreateStreamOutput, error) {
+		out, err := s.kinesis.CreateStream(ctx, input)
+		if fault.Code(err) == "ResourceInUse" {
+			return nil, nil // another worker was first
+		}
+		return out, err
+	})
+	switch {
+	case fault.Throttled(err):
+		return fmt.Errorf("create stream %q: check the account's quota of shards: %w", topic, err)
+	case err != nil:
+		return fmt.Errorf("create stream %q: %w", topic, fault.Explain(err))
+	}
+	_, err = lineage.Describe(ctx, s.kinesis, lineage.Topic(topic))
+	return err
+}

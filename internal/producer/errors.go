@@ -1,0 +1,51 @@
+package producer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+
+	"github.com/aws/smithy-go"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
+
+	"github.com/millrace/millrace/internal/fault"
+	"github.com/millrace/millrace/internal/lineage"
+)
+
+// refusal is the failure of one entry in a call that succeeded.
+type refusal struct{ code, message string }
+
+func (r refusal) Error() string                 { return r.code + ": " + r.message }
+func (r refusal) ErrorCode() string             { return r.code }
+func (r refusal) ErrorMessage() string          { return r.message }
+func (r refusal) ErrorFault() smithy.ErrorFault { return smithy.FaultUnknown }
+
+// passing reports whether the same record may succeed later.
+func passing(err error) bool {
+	if _, unsent := errors.AsType[*smithyhttp.RequestSendError](err); unsent || fault.Throttled(err) || errors.Is(err, context.DeadlineExceeded) {
+		return true
+	}
+	if response, ok := errors.AsType[*smithyhttp.ResponseError](err); ok {
+		// An error with a status of 200 is a reply that broke off.
+		return response.HTTPStatusCode() == http.StatusOK || response.HTTPStatusCode() >= http.StatusInternalServerError
+	}
+	_, refused := errors.AsType[refusal](err)
+	return refused && !strings.HasPrefix(fault.Code(err), "KMS")
+}
+
+// explain adds a writer's remedy, which is not always a reader's.
+func explain(err error) error {
+	switch {
+	case fault.NotFound(err):
+		return fmt.Errorf("%w: %w", lineage.ErrNoStream, err)
+	case fault.Code(err) == "ProvisionedThroughputExceeded":
+		return fmt.Errorf("throttled: a shard takes 1,000 records or 1 MB a second, so add shards or spread the keys: %w", err)
+	case fault.Throttled(err):
+		return fmt.Errorf("throttled: %w", err)
+	case strings.HasPrefix(fault.Code(err), "KMS"):
+		return fmt.Errorf("the stream's KMS key is unusable: enable it and allow kms:GenerateDataKey on it: %w", err)
+	}
+	return fault.Explain(err)
+}
