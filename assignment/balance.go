@@ -29,8 +29,8 @@ func (f *fleet) shedOverCap() {
 
 // balance moves shards from the busiest workers for as long as that helps.
 //
-// A move by count never raises the greater load of the two workers, and a move by
-// load lowers it. So neither kind can undo the other, and moving comes to an end.
+// Moves by count and by load both lower the greater load of the two workers. So
+// neither kind can undo the other, and moving comes to an end.
 func (f *fleet) balance(reason Reason) {
 	donors := slices.Clone(f.members)
 	for moves := 0; len(donors) > 0 && moves < maxMoves; {
@@ -53,7 +53,7 @@ func (f *fleet) relieve(from *member, reason Reason) bool {
 	if len(from.movable) == 0 {
 		return false
 	}
-	ceiling := from.load() + rounding
+	ceiling := from.loadWith(-from.movable[0].weight) + rounding
 	if reason == Load {
 		ceiling = from.load() * (1 - worthwhile)
 	}

@@ -2,6 +2,7 @@ package assignment
 
 import (
 	"cmp"
+	"maps"
 	"math"
 	"slices"
 	"time"
@@ -9,17 +10,12 @@ import (
 	"github.com/millrace/millrace/cluster"
 )
 
-const (
-	// floorWeight is the throughput, in KiB a second, below which shards count alike.
-	floorWeight = 5.0
-	// sameWeight is how near the median a throughput must be to count as equal to it.
-	sameWeight = 0.2
-)
-
 // fleet is the working copy on which one plan is made.
 type fleet struct {
 	image   *cluster.Image
 	members []*member
+	// unit is the throughput of the typical shard, whose weight is 1.
+	unit float64
 	// free holds the shards that have no reader, and overdue the keys of Java's late handoffs.
 	free    []shard
 	overdue []string
@@ -41,8 +37,8 @@ type member struct {
 	weight float64
 	count  int
 	// movable is sorted by weight. It leaves out leases that are already changing hands.
-	movable     []shard
-	lastChanged time.Time
+	movable    []shard
+	lastGained time.Time
 }
 
 type shard struct {
@@ -59,8 +55,8 @@ func (m *member) full() bool { return m.MaxLeases > 0 && m.count >= m.MaxLeases 
 
 // newFleet counts as free the leases of the leaving worker or, if none is leaving,
 // those without a reader.
-func newFleet(image *cluster.Image, leaving string, handoffDeadline time.Duration) *fleet {
-	f := &fleet{image: image, moved: map[string]plannedMove{}}
+func newFleet(image *cluster.Image, weights map[string]float64, leaving string, handoffDeadline time.Duration) *fleet {
+	f := &fleet{image: image, unit: median(slices.Collect(maps.Values(weights))), moved: map[string]plannedMove{}}
 	byID := map[string]*member{}
 	for w := range image.Workers() {
 		if w.Active && w.ID != leaving {
@@ -69,7 +65,7 @@ func newFleet(image *cluster.Image, leaving string, handoffDeadline time.Duratio
 		}
 	}
 
-	weigh, streams := scale(image), map[string]int{}
+	streams := map[string]int{}
 	for l := range image.Leases() {
 		if l.Finished() || l.Blocked {
 			continue
@@ -80,7 +76,7 @@ func newFleet(image *cluster.Image, leaving string, handoffDeadline time.Duratio
 				m.reads = append(m.reads, m.Reads(l.Stream))
 			}
 		}
-		s := shard{key: l.Key(), stream: streams[l.Stream], weight: weigh(l.Throughput)}
+		s := shard{key: l.Key(), stream: streams[l.Stream], weight: relative(weights[l.Key()], f.unit, sameWeight)}
 		if leaving == "" && l.Available() || leaving != "" && l.Owner == leaving {
 			f.free = append(f.free, s)
 			continue
@@ -91,8 +87,8 @@ func newFleet(image *cluster.Image, leaving string, handoffDeadline time.Duratio
 		}
 		owner.weight += s.weight
 		owner.count++
-		if l.OwnedSince.After(owner.lastChanged) {
-			owner.lastChanged = l.OwnedSince
+		if l.OwnedSince.After(owner.lastGained) {
+			owner.lastGained = l.OwnedSince
 		}
 		switch {
 		case l.InHandoff() && l.Foreign && image.Provenance.ScanStarted.Sub(l.OwnedSince) > handoffDeadline:
@@ -108,33 +104,6 @@ func newFleet(image *cluster.Image, leaving string, handoffDeadline time.Duratio
 }
 
 func byWeight(a, b shard) int { return cmp.Compare(a.weight, b.weight) }
-
-// scale returns a function from throughput to weight that hides noise, so that an
-// idle or evenly loaded group is spread by count.
-func scale(image *cluster.Image) func(throughput float64) float64 {
-	var weights []float64
-	for l := range image.Leases() {
-		if !l.Finished() && !l.Blocked {
-			weights = append(weights, max(l.Throughput, floorWeight))
-		}
-	}
-	typical := median(weights)
-	return func(throughput float64) float64 {
-		weight := max(throughput, floorWeight) / typical
-		if math.Abs(weight-1) <= sameWeight {
-			return 1
-		}
-		return weight
-	}
-}
-
-func median(values []float64) float64 {
-	if len(values) == 0 {
-		return 1
-	}
-	slices.Sort(values)
-	return values[(len(values)-1)/2]
-}
 
 // place gives each free shard, the heaviest first, to the worker it burdens least.
 func (f *fleet) place(reason Reason) {

@@ -1,9 +1,7 @@
 package assignment
 
 import (
-	"maps"
 	"math"
-	"slices"
 	"time"
 
 	"github.com/millrace/millrace/cluster"
@@ -18,8 +16,6 @@ const (
 
 	// floorUtilisation is the share of its limit below which a worker's metrics are noise.
 	floorUtilisation = 0.2
-	// sameCost is how near the median a worker's cost must be to count as equal to it.
-	sameCost = 0.15
 	// costRange bounds the cost, so that a worker busy with something else keeps some shards.
 	costRange = 4
 	// A worker's metrics reflect its leases only once those have been still this long.
@@ -30,23 +26,33 @@ const (
 // Planner plans by worker load for the leader in 3.x mode. What it remembers
 // between images only dampens its plans: a new Planner is as good a minute later.
 type Planner struct {
-	failover time.Duration
-	// strain is each worker's utilisation for a unit of weight, as last measured.
-	strain      map[string]float64
+	failover    time.Duration
+	weights     map[string]float64
+	workers     map[string]measure
 	unevenSince time.Time
+}
+
+// measure is what has been learnt of a worker.
+type measure struct {
+	// strain is the utilisation that each KiB a second brings it, or zero if unknown.
+	strain float64
+	// leases is the number that it has held since that time.
+	leases int
+	since  time.Time
 }
 
 // NewPlanner returns a Planner for a group with the given failover time.
 func NewPlanner(failover time.Duration) *Planner {
-	return &Planner{failover: failover, strain: map[string]float64{}}
+	return &Planner{failover: failover}
 }
 
 // Plan returns the moves to make now. Shards without a reader are placed and
 // counts are evened out at once; moves for load wait until the need has lasted.
 func (p *Planner) Plan(image *cluster.Image) []Move {
 	now := image.Provenance.ScanStarted
-	f := newFleet(image, "", javaHandoffTimeout+p.failover)
-	p.price(f.members, now)
+	p.weights = weigh(image, p.weights)
+	f := newFleet(image, p.weights, "", javaHandoffTimeout+p.failover)
+	p.price(f.members, f.unit, now)
 	f.place(Unowned)
 	f.shedOverCap()
 	f.balance(Count)
@@ -68,27 +74,34 @@ func (p *Planner) Plan(image *cluster.Image) []Move {
 }
 
 // price sets each member's cost from the utilisation that its weight gives it.
-func (p *Planner) price(members []*member, now time.Time) {
-	strain := make(map[string]float64, len(members))
+func (p *Planner) price(members []*member, unit float64, now time.Time) {
+	workers := make(map[string]measure, len(members))
+	var strains []float64
 	for _, m := range members {
+		known := p.workers[m.ID]
+		if known.leases != m.count {
+			known.leases, known.since = m.count, now
+		}
 		settling := javaSettling
 		if m.Millrace {
 			settling = millraceSettling
 		}
-		if m.count == 0 || now.Sub(m.lastChanged) < settling {
-			if known, ok := p.strain[m.ID]; ok {
-				strain[m.ID] = known
+		if m.count > 0 && min(now.Sub(known.since), now.Sub(m.lastGained)) >= settling {
+			used := utilisation(m.Worker.Worker)
+			if known.strain = steady(known.strain, used/(m.weight*unit)); used < floorUtilisation {
+				known.strain = 0
 			}
-		} else if used := utilisation(m.Worker.Worker); used >= floorUtilisation {
-			strain[m.ID] = used / m.weight
+		}
+		if workers[m.ID] = known; known.strain > 0 {
+			strains = append(strains, known.strain)
 		}
 	}
-	p.strain = strain
+	p.workers = workers
 
-	typical := median(slices.Collect(maps.Values(strain)))
+	typical := median(strains)
 	for _, m := range members {
-		if own, ok := strain[m.ID]; ok && math.Abs(own/typical-1) > sameCost {
-			m.cost = min(max(own/typical, 1.0/costRange), costRange)
+		if strain := workers[m.ID].strain; strain > 0 {
+			m.cost = min(max(relative(strain, typical, sameCost), 1.0/costRange), costRange)
 		}
 	}
 }
@@ -114,7 +127,7 @@ func utilisation(w lease.Worker) float64 {
 // Handover chooses a successor for each lease of a worker that is leaving. A
 // lease that nobody else can take gets no move.
 func Handover(image *cluster.Image, leaving string) []Move {
-	f := newFleet(image, leaving, math.MaxInt64)
+	f := newFleet(image, weigh(image, nil), leaving, math.MaxInt64)
 	f.place(Shutdown)
 	return f.moves()
 }

@@ -14,6 +14,19 @@ var errCutOff = errors.New("the network is down")
 type cuttableStore struct {
 	lease.Store
 	cut atomic.Bool
+	// blind fails only scans.
+	blind atomic.Bool
+	// writesLeft, if positive, counts down lease writes, and cuts the
+	// store just before the one that brings it to zero.
+	writesLeft atomic.Int32
+	// atVersionWrite, if set, decides the fate of each write of the client version.
+	atVersionWrite func(write func() error) error
+}
+
+func (s *cuttableStore) countWrite() {
+	if s.writesLeft.Add(-1) == 0 {
+		s.cut.Store(true)
+	}
 }
 
 func unlessCut[T any](s *cuttableStore, call func() (T, error)) (result T, err error) {
@@ -31,6 +44,9 @@ func (s *cuttableStore) do(call func() error) error {
 }
 
 func (s *cuttableStore) Scan(ctx context.Context, table lease.Table) (lease.Rows, error) {
+	if s.blind.Load() {
+		return lease.Rows{}, errCutOff
+	}
 	return unlessCut(s, func() (lease.Rows, error) { return s.Store.Scan(ctx, table) })
 }
 
@@ -43,10 +59,12 @@ func (s *cuttableStore) Get(ctx context.Context, key string) (lease.Lease, error
 }
 
 func (s *cuttableStore) Update(ctx context.Context, w lease.Write) (lease.Lease, error) {
+	s.countWrite()
 	return unlessCut(s, func() (lease.Lease, error) { return s.Store.Update(ctx, w) })
 }
 
 func (s *cuttableStore) Create(ctx context.Context, l lease.Lease) error {
+	s.countWrite()
 	return s.do(func() error { return s.Store.Create(ctx, l) })
 }
 
@@ -60,4 +78,12 @@ func (s *cuttableStore) DeleteWorker(ctx context.Context, table lease.Table, w l
 
 func (s *cuttableStore) SwapLock(ctx context.Context, table lease.Table, seen, next *lease.Lock) error {
 	return s.do(func() error { return s.Store.SwapLock(ctx, table, seen, next) })
+}
+
+func (s *cuttableStore) SwapState(ctx context.Context, table lease.Table, key lease.StateKey, seen string, next lease.State) error {
+	write := func() error { return s.Store.SwapState(ctx, table, key, seen, next) }
+	if s.atVersionWrite == nil {
+		return s.do(write)
+	}
+	return s.do(func() error { return s.atVersionWrite(write) })
 }

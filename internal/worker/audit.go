@@ -65,6 +65,11 @@ func (sub *subscription) sync(ctx context.Context, image *cluster.Image, leases 
 	if len(shards) == 0 {
 		return fmt.Errorf("stream %q lists no shards", sub.stream.Name)
 	}
+	listed := make(map[string]bool, len(shards))
+	for _, shard := range shards {
+		listed[shard.ID] = true
+	}
+	sub.listed.Store(&listed)
 	if err := sub.fill(ctx, shards, leases); err != nil {
 		return err
 	}
@@ -80,6 +85,12 @@ func (sub *subscription) sync(ctx context.Context, image *cluster.Image, leases 
 		cancel()
 	}
 	return nil
+}
+
+// expired reports whether the latest listing had a child and no longer its parent.
+func (sub *subscription) expired(parentID, childID string) bool {
+	listed := *sub.listed.Load()
+	return listed[childID] && !listed[parentID]
 }
 
 func (sub *subscription) fill(ctx context.Context, shards []lineage.Shard, leases lineage.Leases) error {

@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"sync"
@@ -58,8 +59,20 @@ func (s *session) tableFault(action string, err error) {
 	}
 	s.Report(action, err)
 	for _, sub := range s.subscriptions() {
+		if errors.Is(err, lease.ErrNoTable) && s.leaseTableGone() {
+			sub.fail(err)
+		}
 		sub.failIfDenied(fmt.Errorf("%s: %w", action, err))
 	}
+}
+
+// leaseTableGone tells the loss of the lease table from that of the others, which
+// migrations bring about.
+func (s *session) leaseTableGone() bool {
+	ctx, cancel := context.WithTimeout(s.ctx, s.callTimeout())
+	defer cancel()
+	_, err := s.Store.Describe(ctx, lease.LeaseTable)
+	return errors.Is(err, lease.ErrNoTable)
 }
 
 // leaseFault is tableFault for a call about one lease, where losing a race is routine.

@@ -81,7 +81,11 @@ func (sub *subscription) parting(current lease.Lease) lease.Write {
 // awaitClaim watches a lease that was handed to a millrace worker, which may be
 // stopping too, or dead. It reports whether the lease is still unclaimed.
 func (sub *subscription) awaitClaim(handed lease.Lease) bool {
-	ctx, cancel := context.WithTimeout(context.Background(), answerTime)
+	patience := answerTime
+	if sub.indexDown.Load() {
+		patience += sub.tick() // the successor must find it by scanning
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
 	for sleep(ctx, rowPollInterval) {
 		row, err := sub.get(ctx, handed.Key())

@@ -2,7 +2,6 @@ package worker
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
@@ -38,12 +37,7 @@ func (s *session) runPoller(version group.Version) {
 		s.pollBeat.Store(new(started))
 		err := p.read()
 		s.decider.Passed(err == nil && !s.planFailed.Swap(false))
-		switch {
-		case errors.Is(err, lease.ErrNoTable):
-			for _, sub := range s.subscriptions() {
-				sub.fail(err)
-			}
-		case err != nil:
+		if err != nil {
 			s.tableFault("read the group's tables", err)
 		}
 		if fault.Throttled(err) {
@@ -87,6 +81,9 @@ func (p *poller) read() error {
 		}
 		return err
 	}
+	for _, row := range snapshot.Tables[lease.LeaseTable].Malformed {
+		p.Report("read the lease table", fmt.Errorf("a row cannot be read, so repair or delete it: %s", row))
+	}
 	p.lastScan = snapshot.Started
 	p.loader.Load(snapshot)
 	for _, watcher := range p.watchers.all() {
@@ -113,12 +110,4 @@ func (p *poller) scanDue() bool {
 	}
 	// Java names no deputy, and its rows say where and what this worker should report.
 	return time.Since(p.lastScan) >= slowPoll && (p.version.Layout.ThreeTables() || p.image().Mixed())
-}
-
-func errNoScan(cause error) error {
-	return fmt.Errorf("the lease table could not be scanned: %w", cause)
-}
-
-func malformedRow(description string) error {
-	return fmt.Errorf("a row cannot be read, so repair or delete it: %s", description)
 }

@@ -1,7 +1,6 @@
 package worker
 
 import (
-	"strings"
 	"sync"
 	"time"
 
@@ -45,14 +44,11 @@ func (a *activity) stall() error {
 
 // progress is what the next lease write says of the shard.
 func (h *hold) progress() lease.Progress {
-	// A lease item costs one write unit only while it stays under 1 KB.
-	const longestStall = 200
 	progress := h.flow.Progress()
 	backlog, stall := h.backlog()
 	progress.Throughput = h.meter.rate(backlog.Acked)
 	if stall != nil {
-		text := stall.Error()
-		progress.Stall = strings.ToValidUTF8(text[:min(len(text), longestStall)], "")
+		progress.Stall = stall.Error()
 	}
 	return progress
 }

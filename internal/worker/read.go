@@ -42,32 +42,34 @@ func (h *hold) read(ctx context.Context) (children []string, finished bool) {
 
 func (h *hold) awaitParents(ctx context.Context) bool {
 	for {
-		parent, err := h.unfinishedParent(ctx, h.holder.Lease())
-		switch {
-		case ctx.Err() != nil:
-			return false
-		case err != nil:
-			h.set(WaitingForParent, err)
-			h.tableFault("read a parent's lease", err)
-		case parent == "":
-			return true
-		default:
-			h.set(WaitingForParent, nil)
+		ready, err := h.parentsFinished(ctx, h.holder.Lease())
+		if ctx.Err() != nil || ready {
+			return ctx.Err() == nil
+		}
+		if h.set(WaitingForParent, err); err != nil {
+			h.tableFault("look up a shard's parents", err)
 		}
 		sleep(ctx, discoveryInterval)
 	}
 }
 
-// unfinishedParent names a parent that a shard must wait for. One without a lease
-// has expired, or was skipped or cleaned up.
-func (sub *subscription) unfinishedParent(ctx context.Context, child lease.Lease) (string, error) {
+// parentsFinished reports whether a shard may be read. A parent without a lease has
+// usually expired, or was skipped or cleaned up. But its row may have been deleted,
+// and starting the child would then bury it for good, so an audit decides first.
+func (sub *subscription) parentsFinished(ctx context.Context, child lease.Lease) (bool, error) {
 	for _, id := range child.Parents {
 		parent, err := sub.get(ctx, lease.Key(sub.id, id))
+		if errors.Is(err, lease.ErrNotFound) && child.Checkpoint == lease.TrimHorizon() && !sub.expired(id, child.ShardID) {
+			if err := sub.audit(ctx); err != nil {
+				return false, err
+			}
+			parent, err = sub.get(ctx, lease.Key(sub.id, id))
+		}
 		if !errors.Is(err, lease.ErrNotFound) && (err != nil || !parent.Finished()) {
-			return id, err
+			return false, err
 		}
 	}
-	return "", nil
+	return true, nil
 }
 
 // fetch feeds the flow. At the shard's end it returns the children, if Kinesis named them.

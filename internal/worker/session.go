@@ -2,6 +2,7 @@ package worker
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -53,9 +54,6 @@ func startSession(ctx context.Context, w *Worker) (*session, error) {
 	version, snapshot, err := group.Join(ctx, w.Store, w.Settings)
 	if err != nil {
 		return nil, err
-	}
-	for _, row := range snapshot.Tables[lease.LeaseTable].Malformed {
-		w.Report("read the lease table", malformedRow(row))
 	}
 	s := &session{
 		Worker:  w,
@@ -142,7 +140,7 @@ func (s *session) currentImage(ctx context.Context) (*cluster.Image, error) {
 		select {
 		case <-v.replaced:
 		case <-ctx.Done():
-			return nil, errNoScan(ctx.Err())
+			return nil, fmt.Errorf("the lease table could not be scanned: %w", ctx.Err())
 		}
 	}
 }

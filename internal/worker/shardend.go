@@ -105,7 +105,7 @@ func (sub *subscription) takeChildren(finished lease.Lease) {
 		if err != nil || child.Owner != "" || child.Finished() || sub.MaxLeases > 0 && room <= 0 {
 			continue
 		}
-		if parent, _ := sub.unfinishedParent(sub.ctx, child); parent == "" {
+		if ready, _ := sub.parentsFinished(sub.ctx, child); ready {
 			sub.take(child, assignment.Unowned)
 			room--
 		}

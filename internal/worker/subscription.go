@@ -57,6 +57,8 @@ type subscription struct {
 	failure atomic.Pointer[error]
 	hasRead atomic.Bool
 	audits  nudge
+	// listed holds the ids in the latest listing of shards.
+	listed atomic.Pointer[map[string]bool]
 	// retention can change while the stream is read.
 	retention atomic.Int64
 

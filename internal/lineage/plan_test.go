@@ -1,0 +1,88 @@
+package lineage_test
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/millrace/millrace/internal/lineage"
+	"github.com/millrace/millrace/lease"
+)
+
+// Shard a splits into c and d, and then d merges with b into e.
+var stream = []lineage.Shard{
+	{ID: "a", StartingHashKey: "0", EndingHashKey: "49"},
+	{ID: "b", StartingHashKey: "50", EndingHashKey: "100"},
+	{ID: "c", StartingHashKey: "0", EndingHashKey: "9", Parents: []string{"a"}},
+	{ID: "d", StartingHashKey: "10", EndingHashKey: "49", Parents: []string{"a"}},
+	{ID: "e", StartingHashKey: "10", EndingHashKey: "100", Parents: []string{"b", "d"}},
+}
+
+func listed(ids string) []lineage.Shard {
+	return slices.DeleteFunc(slices.Clone(stream), func(s lineage.Shard) bool { return !strings.Contains(ids, s.ID) })
+}
+
+// leased makes leases for the shards named as finished, under way and unread.
+func leased(finished, underWay, unread string) lineage.Leases {
+	leases := lineage.Leases{}
+	for position, ids := range map[lease.Position]string{lease.ShardEnd(): finished, {Sequence: "7"}: underWay, lease.TrimHorizon(): unread} {
+		for _, shard := range listed(ids) {
+			l := shard.Lease("", lease.Origin{})
+			l.Checkpoint = position
+			for _, child := range lineage.Children(stream, shard.ID) {
+				l.Children = append(l.Children, child.ID)
+			}
+			leases[shard.ID] = l
+		}
+	}
+	return leases
+}
+
+func TestMissing(t *testing.T) {
+	for name, test := range map[string]struct {
+		listed string
+		leases lineage.Leases
+		want   string
+	}{
+		"a new group starts at the roots":                            {"abcde", nil, "ab"},
+		"an expired parent does not block its children":              {"bcde", nil, "bcd"},
+		"children wait for their parent":                             {"abcde", leased("", "ab", ""), ""},
+		"a child that was never created is a hole":                   {"abcde", leased("a", "bc", ""), "d"},
+		"a merged child waits for a parent still to come":            {"abcde", leased("b", "a", ""), ""},
+		"a merged child follows both parents":                        {"abcde", leased("abd", "c", ""), "e"},
+		"a checkpointed descendant rules out its ancestors":          {"abcde", leased("", "e", ""), "c"},
+		"a deleted row returns if no descendant has begun":           {"abcde", leased("b", "", "cd"), "a"},
+		"a shard left out of the listing still holds back its child": {"abce", leased("b", "a", ""), ""},
+	} {
+		got := ""
+		for _, shard := range lineage.Missing(listed(test.listed), test.leases) {
+			got += shard.ID
+		}
+		assert.Equal(t, test.want, got, name)
+	}
+}
+
+func TestObsolete(t *testing.T) {
+	for name, test := range map[string]struct {
+		listed     string
+		leases     lineage.Leases
+		besideJava bool
+		want       string
+	}{
+		"a listed shard keeps its lease":             {"abcde", leased("abd", "ce", ""), false, ""},
+		"one that has left the listing does not":     {"bcde", leased("abd", "ce", ""), false, "a"},
+		"nor is an unfinished lease deleted":         {"bcde", leased("", "ab", ""), false, ""},
+		"a gap in the listing is no expiry":          {"abce", leased("abd", "ce", ""), false, ""},
+		"beside Java, parents go first":              {"abcde", leased("abd", "ce", ""), true, "ab"},
+		"beside Java, every child must be under way": {"abcde", leased("a", "bc", "d"), true, ""},
+	} {
+		var got []string
+		for _, l := range lineage.Obsolete(listed(test.listed), test.leases, test.besideJava) {
+			got = append(got, l.ShardID)
+		}
+		slices.Sort(got)
+		assert.Equal(t, test.want, strings.Join(got, ""), name)
+	}
+}
