@@ -1,0 +1,163 @@
+// Package otelenv sets up OpenTelemetry's global providers from the standard OTEL_
+// variables. A signal that has nowhere to go is left off, and so costs nothing.
+package otelenv
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/google/uuid"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"go.opentelemetry.io/otel"
+	"go.opentelemetry.io/otel/exporters/otlp/otlpmetric/otlpmetricgrpc"
+	"go.opentelemetry.io/otel/exporters/otlp/otlpmetric/otlpmetrichttp"
+	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracegrpc"
+	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracehttp"
+	"go.opentelemetry.io/otel/exporters/prometheus"
+	"go.opentelemetry.io/otel/propagation"
+	"go.opentelemetry.io/otel/sdk/metric"
+	"go.opentelemetry.io/otel/sdk/resource"
+	"go.opentelemetry.io/otel/sdk/trace"
+	semconv "go.opentelemetry.io/otel/semconv/v1.45.0"
+)
+
+// flushTimeout keeps a collector that is down from holding up an exit.
+const flushTimeout = 5 * time.Second
+
+// The protocols of OTLP. The empty one means that a signal is not exported.
+const (
+	overHTTP = "http/protobuf"
+	overGRPC = "grpc"
+)
+
+// Options describe the process.
+type Options struct {
+	Version string
+	// Logger is told when an export fails.
+	Logger *slog.Logger
+	// Scrape asks for Exporters.Metrics.
+	Scrape bool
+}
+
+// Exporters are the providers that [Start] installed.
+type Exporters struct {
+	// Metrics serves Prometheus's format. It is nil unless Scrape was set.
+	Metrics   http.Handler
+	shutdowns []func(context.Context) error
+}
+
+// Start may be called once in a process.
+func Start(ctx context.Context, options Options) (*Exporters, error) {
+	traces, err := protocol("TRACES", os.Getenv)
+	if err != nil {
+		return nil, err
+	}
+	metrics, err := protocol("METRICS", os.Getenv)
+	if err != nil {
+		return nil, err
+	}
+	e := new(Exporters)
+	if traces == "" && metrics == "" && !options.Scrape {
+		return e, nil
+	}
+	otel.SetErrorHandler(otel.ErrorHandlerFunc(func(err error) { options.Logger.Warn("Telemetry failed", "error", err) }))
+	process, err := resource.New(ctx,
+		resource.WithAttributes(semconv.ServiceName("millrace"), semconv.ServiceVersion(options.Version), semconv.ServiceInstanceID(uuid.NewString())),
+		resource.WithTelemetrySDK(), resource.WithFromEnv())
+	if err != nil {
+		return nil, fmt.Errorf("OTEL_RESOURCE_ATTRIBUTES: %w: write NAME=VALUE pairs with commas between", err)
+	}
+	if err := e.startTraces(ctx, traces, process); err != nil {
+		return nil, fmt.Errorf("export traces: %w", err)
+	}
+	if err := e.startMetrics(ctx, metrics, options.Scrape, process); err != nil {
+		return nil, fmt.Errorf("export metrics: %w", err)
+	}
+	return e, nil
+}
+
+func protocol(signal string, getenv func(string) string) (string, error) {
+	setting := func(name string) string {
+		return cmp.Or(getenv("OTEL_EXPORTER_OTLP_"+signal+"_"+name), getenv("OTEL_EXPORTER_OTLP_"+name))
+	}
+	exporterVariable := "OTEL_" + signal + "_EXPORTER"
+	exporter := strings.ToLower(getenv(exporterVariable))
+	chosen := strings.ToLower(cmp.Or(setting("PROTOCOL"), overHTTP))
+	switch {
+	case strings.EqualFold(getenv("OTEL_SDK_DISABLED"), "true"), exporter == "none", exporter == "" && setting("ENDPOINT") == "":
+		return "", nil
+	case exporter != "" && exporter != "otlp":
+		return "", fmt.Errorf("%s is %q: use otlp or none; for Prometheus, scrape /metrics on --admin", exporterVariable, exporter)
+	case chosen != overHTTP && chosen != overGRPC:
+		return "", fmt.Errorf("the OTLP protocol is %q: set OTEL_EXPORTER_OTLP_PROTOCOL to %s or %s", chosen, overHTTP, overGRPC)
+	}
+	return chosen, nil
+}
+
+func (e *Exporters) startTraces(ctx context.Context, protocol string, process *resource.Resource) (err error) {
+	var exporter trace.SpanExporter
+	switch protocol {
+	case overHTTP:
+		exporter, err = otlptracehttp.New(ctx)
+	case overGRPC:
+		exporter, err = otlptracegrpc.New(ctx)
+	}
+	if exporter == nil || err != nil {
+		return err
+	}
+	provider := trace.NewTracerProvider(trace.WithResource(process), trace.WithBatcher(exporter))
+	otel.SetTracerProvider(provider)
+	otel.SetTextMapPropagator(propagation.NewCompositeTextMapPropagator(propagation.TraceContext{}, propagation.Baggage{}))
+	e.shutdowns = append(e.shutdowns, provider.Shutdown)
+	return nil
+}
+
+func (e *Exporters) startMetrics(ctx context.Context, protocol string, scrape bool, process *resource.Resource) (err error) {
+	var exporter metric.Exporter
+	switch protocol {
+	case overHTTP:
+		exporter, err = otlpmetrichttp.New(ctx)
+	case overGRPC:
+		exporter, err = otlpmetricgrpc.New(ctx)
+	}
+	if exporter == nil && !scrape || err != nil {
+		return err
+	}
+	options := []metric.Option{metric.WithResource(process)}
+	if exporter != nil {
+		options = append(options, metric.WithReader(metric.NewPeriodicReader(exporter)))
+	}
+	if scrape {
+		reader, err := prometheus.New(prometheus.WithoutScopeInfo())
+		if err != nil {
+			return err
+		}
+		options, e.Metrics = append(options, metric.WithReader(reader)), promhttp.Handler()
+	}
+	provider := metric.NewMeterProvider(options...)
+	otel.SetMeterProvider(provider)
+	e.shutdowns = append(e.shutdowns, provider.Shutdown)
+	return nil
+}
+
+// Flush sends what is buffered and stops the exporters. A failure is only logged.
+func (e *Exporters) Flush() {
+	ctx, cancel := context.WithTimeout(context.Background(), flushTimeout)
+	defer cancel()
+	var all sync.WaitGroup
+	for _, shutdown := range e.shutdowns {
+		all.Go(func() {
+			if err := shutdown(ctx); err != nil {
+				otel.Handle(err)
+			}
+		})
+	}
+	all.Wait()
+}
