@@ -28,6 +28,8 @@ type Options struct {
 	Stdout io.Writer
 	// AWSConfig replaces the SDK's chain and each bridge's AWS settings.
 	AWSConfig *aws.Config
+	// Paused pauses every stream on true, and resumes them on false.
+	Paused <-chan bool
 	// Serve runs beside the bridges, until they have drained. Its error ends them.
 	Serve func(ctx context.Context, subscribers []*connector.Subscriber) error
 }
@@ -61,6 +63,10 @@ func Run(ctx context.Context, configs []Config, options Options) (err error) {
 		all.Go(func() error { return options.Serve(serving, subscribers) })
 	}
 	all.Go(func() error {
+		obey(serving, options.Paused, bridges)
+		return nil
+	})
+	all.Go(func() error {
 		defer stopServing()
 		streams, ctx := errgroup.WithContext(ctx)
 		for _, b := range bridges {
@@ -71,6 +77,19 @@ func Run(ctx context.Context, configs []Config, options Options) (err error) {
 		return streams.Wait()
 	})
 	return all.Wait()
+}
+
+func obey(ctx context.Context, paused <-chan bool, bridges []*bridge) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case pause := <-paused:
+			for _, b := range bridges {
+				b.setPaused(pause)
+			}
+		}
+	}
 }
 
 type bridge struct {
@@ -89,6 +108,9 @@ func (b *bridge) open(ctx context.Context, options Options) (err error) {
 		b.Subscriber.AWSConfig = *options.AWSConfig
 	} else if err := b.loadAWS(ctx); err != nil {
 		return err
+	}
+	if b.Subscriber.Telemetry.ParentSpans {
+		b.Subscriber.Batch.Records = 1
 	}
 	logger := watermill.NewSlogLogger(b.logger)
 	if b.subscriber, err = connector.NewSubscriber(b.Subscriber, logger); err != nil {
@@ -129,9 +151,32 @@ func (b *bridge) loadAWS(ctx context.Context) (err error) {
 }
 
 func (b *bridge) consume(ctx context.Context, stream string) error {
-	system, name := b.sink.Destination()
-	b.logger.Info("Forwarding", "stream", stream, "group", b.Subscriber.ConsumerGroup, "worker", b.subscriber.WorkerID(), "sink", system, "to", name)
+	if b.Subscriber.CreateStreamShards > 0 {
+		if err := b.subscriber.SubscribeInitialize(stream); err != nil {
+			return err
+		}
+	}
+	sink := b.Sink.URL
+	if sink != "stdout" {
+		system, name := b.sink.Destination()
+		sink = system + " " + name
+	}
+	b.logger.Info("Starting", "stream", stream, "group", b.Subscriber.ConsumerGroup, "worker", b.subscriber.WorkerID(), "sink", sink)
 	return b.subscriber.ConsumeBatches(ctx, stream, b.forward)
+}
+
+func (b *bridge) setPaused(paused bool) {
+	apply, done := b.subscriber.Resume, "Resumed"
+	if paused {
+		apply, done = b.subscriber.Pause, "Paused"
+	}
+	for _, stream := range b.Streams {
+		if err := apply(stream); err != nil {
+			b.logger.Error("Cannot pause or resume", "stream", stream, "error", err)
+			continue
+		}
+		b.logger.Info(done, "stream", stream)
+	}
 }
 
 // close releases whatever open got as far as making.

@@ -3,10 +3,10 @@
 package bridge
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/aws/arn"
 
@@ -36,11 +36,18 @@ type Target struct {
 	Options destination.Options
 }
 
-// Validate reports every setting that is wrong. It connects to nothing.
-func (c *Config) Validate() error {
-	var problems []error
-	if len(c.Streams) == 0 || slices.Contains(c.Streams, "") {
+// Problems lists every setting that is wrong. It connects to nothing.
+func (c *Config) Problems() (problems []error) {
+	if len(c.Streams) == 0 {
 		problems = append(problems, errors.New("no stream: give the name or ARN of one"))
+	}
+	subscriber := c.Subscriber
+	if subscriber.ConsumerGroup == "" {
+		problems = append(problems, errors.New("no group: give it a name, such as that of your application"))
+		subscriber.ConsumerGroup = "unnamed" // so that the rest is still checked
+	}
+	if subscriber.Telemetry.ParentSpans && subscriber.Batch.Records > 1 {
+		problems = append(problems, errors.New("a span has one parent, so parent spans need batches of one record: leave out the batch size"))
 	}
 	for i, stream := range c.Streams {
 		if slices.Contains(c.Streams[:i], stream) {
@@ -53,12 +60,24 @@ func (c *Config) Validate() error {
 	if c.Sink.URL == "" {
 		problems = append(problems, errors.New("no sink: give one of "+destination.Forms))
 	} else if err := destination.Validate(c.Sink.URL, c.Sink.Options); err != nil {
-		problems = append(problems, fmt.Errorf("sink: %w", err))
+		problems = append(problems, err)
 	}
 	if c.DeadLetter.URL != "" {
 		if err := destination.Validate(c.DeadLetter.URL, c.DeadLetter.Options); err != nil {
-			problems = append(problems, fmt.Errorf("dead letter: %w", err))
+			problems = append(problems, fmt.Errorf("for dead letters, %w", err))
 		}
 	}
-	return errors.Join(append(problems, cmp.Or(c.Order, connector.OrderKey).Validate(), c.Subscriber.Validate())...)
+	err := subscriber.Validate()
+	if joined, ok := err.(interface{ Unwrap() []error }); ok {
+		return append(problems, joined.Unwrap()...)
+	} else if err != nil {
+		return append(problems, err)
+	}
+	return problems
+}
+
+// String summarises the bridge. It leaves out all of a sink's URL but its scheme.
+func (c *Config) String() string {
+	kind, _, _ := strings.Cut(c.Sink.URL, ":")
+	return fmt.Sprintf("%s to %s, as group %s", strings.Join(c.Streams, ", "), kind, c.Subscriber.ConsumerGroup)
 }

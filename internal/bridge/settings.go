@@ -32,30 +32,32 @@ func (c *Config) Settings() []Section {
 }
 
 func (c *Config) addBridge(f *pflag.FlagSet) {
-	f.StringSliceVar(&c.Streams, "stream", nil, "stream `NAME` or ARN; repeat it to read several")
+	f.Var(list{&c.Streams}, "stream", "stream `NAME` or ARN; repeat it to read several")
 	f.StringVar(&c.Subscriber.ConsumerGroup, "group", "", "consumer group `NAME`, which is KCL's application name")
 	f.StringVar(&c.Sink.URL, "sink", "", "`URL` of the sink that takes the records")
 	f.StringVar(&c.DeadLetter.URL, "dead-letter", "", "`URL` of a sink for records that the first can never take")
 	f.Var(start(&c.Subscriber.Start), "start", "where a new group begins: oldest, latest or an RFC 3339 time (default oldest)")
 	f.Var(oneOf(&c.Order, connector.OrderShard, connector.OrderKey, connector.OrderNone), "order", "the order that the sink must see (default key)")
 	f.StringVar(&c.Subscriber.WorkerID, "worker-id", "", "`ID` unique among the group's live workers (default host name and a random suffix)")
-	f.BoolVar(&c.Subscriber.Telemetry.ParentSpans, "parent-spans", false, "continue the producer's trace instead of linking to it")
+	f.BoolVar(&c.Subscriber.Telemetry.ParentSpans, "parent-spans", false, "continue each producer's trace, at the cost of one record a batch")
 }
 
 func (c *Config) addReading(f *pflag.FlagSet) {
 	s := &c.Subscriber
 	f.BoolVar(&s.FanOut.Enabled, "fan-out", false, "use enhanced fan-out instead of polling")
 	f.StringVar(&s.FanOut.ConsumerName, "consumer-name", "", "`NAME` of the fan-out consumer to register or reuse (default the group's)")
-	f.StringSliceVar(&s.FanOut.ConsumerARNs, "consumer-arn", nil, "`ARN` of an existing fan-out consumer; repeat it for each stream")
+	f.Var(list{&s.FanOut.ConsumerARNs}, "consumer-arn", "`ARN` of an existing fan-out consumer; repeat it for each stream")
+	f.Var(unmarshaler(&s.Unmarshaler), "unmarshal", "expand each record into the messages that it holds")
+	f.Var(count(&s.CreateStreamShards), "create-stream-shards", "create a missing stream with this many shards (default never)")
 	f.BoolVar(&s.StopOnExpiredRecords, "stop-on-expired-records", false, "stop if a checkpoint is older than the stream's retention")
 	f.BoolVar(&s.DropStrayAggregates, "drop-stray-aggregates", false, "drop aggregates that hold another shard's key, as KCL does")
 }
 
 func (c *Config) addLimits(f *pflag.FlagSet) {
 	s := &c.Subscriber
-	f.Var(size(&s.MemoryLimit), "memory-limit", "most bytes fetched and not yet acked (default 256MiB)")
+	f.Var(Size(&s.MemoryLimit), "memory-limit", "most bytes fetched and not yet acked (default 256MiB)")
 	f.Var(count(&s.Batch.Records), "batch-records", "most records of a shard in flight (default 1000)")
-	f.Var(size(&s.Batch.Bytes), "batch-bytes", "most bytes of a shard in flight (default 4MiB)")
+	f.Var(Size(&s.Batch.Bytes), "batch-bytes", "most bytes of a shard in flight (default 4MiB)")
 	f.Var(count(&s.MaxLeases), "max-leases", "most shards that this worker accepts (default no limit)")
 }
 

@@ -46,6 +46,30 @@ func oneOf[T ~string](target *T, choices ...T) pflag.Value {
 	}}
 }
 
+func unmarshaler(target *connector.Unmarshaler) pflag.Value {
+	const name = "cloudwatch-logs"
+	return value[connector.Unmarshaler]{target, "none|" + name, "one of none, " + name, func(text string) (connector.Unmarshaler, bool) {
+		if text == name {
+			return connector.CloudWatchLogsUnmarshaler{}, true
+		}
+		return nil, text == "none"
+	}}
+}
+
+// ListType is the type of a setting that may be given several times.
+const ListType = "list"
+
+// list takes names, which hold neither commas nor spaces.
+type list struct{ target *[]string }
+
+func (l list) Set(text string) error {
+	*l.target = append(*l.target, strings.Fields(strings.ReplaceAll(text, ",", " "))...)
+	return nil
+}
+
+func (list) Type() string   { return ListType }
+func (list) String() string { return "" }
+
 func start(target *connector.Start) pflag.Value {
 	const expected = "oldest, latest or an RFC 3339 time such as 2025-01-31T09:00:00Z"
 	return value[connector.Start]{target, "POSITION", expected, func(text string) (connector.Start, bool) {
@@ -76,7 +100,8 @@ var (
 	}
 )
 
-func size[T int | int64](target *T) pflag.Value {
+// Size is a number of bytes, with or without a unit.
+func Size[T int | int64](target *T) pflag.Value {
 	return value[T]{target, "SIZE", "a size such as 512KiB, 256MiB or 1GB", func(text string) (T, bool) {
 		parts := sizeText.FindStringSubmatch(strings.ToLower(text))
 		if parts == nil {

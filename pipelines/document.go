@@ -1,0 +1,153 @@
+package pipelines
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// document walks a file's YAML and gathers its mistakes. It quotes no value,
+// since any may be a secret in the wrong place.
+type document struct {
+	path     string
+	lookup   func(name string) (string, bool)
+	mistakes []mistake
+}
+
+type mistake struct {
+	line int
+	text string
+}
+
+// entry is a key and its value. The path leads to it from the pipeline, as in sink.url.
+type entry struct {
+	key, path string
+	line      int
+	value     *yaml.Node
+}
+
+func (d *document) fault(at entry, format string, args ...any) {
+	text := fmt.Sprintf(format, args...)
+	if at.path != "" {
+		text = at.path + ": " + text
+	}
+	if m := (mistake{at.line, text}); !slices.Contains(d.mistakes, m) { // an alias repeats its anchor's
+		d.mistakes = append(d.mistakes, m)
+	}
+}
+
+func (d *document) err() error {
+	slices.SortStableFunc(d.mistakes, func(a, b mistake) int { return cmp.Compare(a.line, b.line) })
+	errs := make([]error, len(d.mistakes))
+	for i, m := range d.mistakes {
+		errs[i] = fmt.Errorf("%s:%d: %s", d.path, m.line, m.text)
+	}
+	return errors.Join(errs...)
+}
+
+// root returns the file's one YAML document.
+func (d *document) root(text []byte) (entry, error) {
+	var found *yaml.Node
+	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
+		var next yaml.Node
+		switch err := decoder.Decode(&next); {
+		case errors.Is(err, io.EOF) && found == nil:
+			return entry{}, fmt.Errorf("%s is empty: expected the key pipelines, with a list under it", d.path)
+		case errors.Is(err, io.EOF):
+			return entry{line: found.Line, value: found}, nil
+		case err != nil:
+			return entry{}, d.syntaxError(err)
+		case isNull(next.Content[0]):
+		case found != nil:
+			return entry{}, fmt.Errorf("%s:%d: a second YAML document: list all pipelines in the first", d.path, next.Line)
+		default:
+			found = next.Content[0]
+		}
+	}
+}
+
+func (d *document) syntaxError(err error) error {
+	text := strings.TrimPrefix(err.Error(), "yaml: ")
+	if strings.Contains(text, "unknown anchor") { // its name may be a password that begins with *
+		return fmt.Errorf("%s: an alias has no anchor: put quotes around a value that begins with *", d.path)
+	}
+	where := d.path + ": "
+	if numbered, ok := strings.CutPrefix(text, "line "); ok {
+		where, text = d.path+":", numbered
+	}
+	return fmt.Errorf("%s%s: save the file as UTF-8, indent with spaces, and quote values that hold ': ', '#' or braces", where, text)
+}
+
+func isNull(node *yaml.Node) bool { return node.ShortTag() == "!!null" }
+
+func resolve(node *yaml.Node) *yaml.Node { return cmp.Or(node.Alias, node) }
+
+// entries lists a mapping's own keys, then those that it merges in with << and does not set.
+func (d *document) entries(of entry, expected string) []entry {
+	var all []entry
+	var visited []*yaml.Node
+	for queue := []*yaml.Node{of.value}; len(queue) > 0; queue = queue[1:] {
+		node := resolve(queue[0])
+		if node.Kind != yaml.MappingNode {
+			d.fault(of, "expected %s", expected)
+			continue
+		}
+		if slices.Contains(visited, node) {
+			continue
+		}
+		visited = append(visited, node)
+		own := len(all)
+		for pair := range slices.Chunk(node.Content, 2) {
+			key, value := pair[0], resolve(pair[1])
+			next := entry{key: key.Value, path: strings.TrimPrefix(of.path+"."+printable(key.Value), "."), line: key.Line, value: value}
+			switch earlier := slices.IndexFunc(all, func(e entry) bool { return e.key == next.key }); {
+			case key.ShortTag() == "!!merge":
+				queue = append(queue, items(value)...)
+			case earlier >= own:
+				d.fault(next, "already set on line %d: keep one", all[earlier].line)
+			case earlier < 0:
+				all = append(all, next)
+			}
+		}
+	}
+	return all
+}
+
+// items returns a list's members, or else the node itself.
+func items(node *yaml.Node) []*yaml.Node {
+	if node.Kind == yaml.SequenceNode {
+		return node.Content
+	}
+	return []*yaml.Node{node}
+}
+
+var keyName = regexp.MustCompile(`^[\w -]{0,40}`)
+
+// printable cuts a key short where it stops being a name, as in "password:secret".
+func printable(key string) string {
+	if name := keyName.FindString(key); name != key {
+		return name + "…"
+	}
+	return key
+}
+
+func (d *document) unknown(at entry, known []string) {
+	letters := func(key string) string {
+		return strings.TrimSuffix(strings.NewReplacer("_", "", "-", "", " ", "").Replace(strings.ToLower(key)), "s")
+	}
+	if i := slices.IndexFunc(known, func(key string) bool { return letters(key) == letters(at.key) }); i >= 0 {
+		known = known[i : i+1]
+	}
+	if len(known) == 1 {
+		d.fault(at, "unknown key: expected %s", known[0])
+		return
+	}
+	d.fault(at, "unknown key: expected one of %s", strings.Join(known, ", "))
+}

@@ -1,0 +1,188 @@
+package pipelines
+
+import (
+	"cmp"
+	"errors"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/pflag"
+	"go.yaml.in/yaml/v3"
+
+	"github.com/millrace/millrace/internal/bridge"
+)
+
+func parse(path string, text []byte, lookup func(string) (string, bool)) ([]bridge.Config, error) {
+	d := &document{path: path, lookup: lookup}
+	root, err := d.root(text)
+	if err != nil {
+		return nil, err
+	}
+	var bridges []bridge.Config
+	for _, e := range d.entries(root, "the key pipelines, with a list under it") {
+		switch {
+		case strings.HasPrefix(e.key, "x-"): // a place for anchors, as in a Compose file
+		case e.key != "pipelines":
+			d.unknown(e, []string{"pipelines"})
+		case e.value.Kind != yaml.SequenceNode:
+			d.fault(e, "expected a list, with - before each pipeline")
+		default:
+			bridges = d.pipelines(e.value.Content)
+		}
+	}
+	if len(bridges) == 0 && d.mistakes == nil {
+		d.fault(root, "no pipelines: list at least one under the key pipelines")
+	}
+	return bridges, d.err()
+}
+
+func (d *document) pipelines(nodes []*yaml.Node) (bridges []bridge.Config) {
+	for _, node := range nodes {
+		at := entry{line: node.Line, value: node}
+		next, sound := d.pipeline(at)
+		if !sound {
+			continue
+		}
+		for _, earlier := range bridges {
+			if stream := sharedStream(earlier, next); stream != "" {
+				d.fault(at, "pipeline %s reads %s in the same group, so each sink would get only some records: give each its own group", earlier.Name, stream)
+			} else if earlier.Name == next.Name {
+				d.fault(at, "another pipeline is called %s: give each its own name", next.Name)
+			}
+		}
+		bridges = append(bridges, next)
+	}
+	return bridges
+}
+
+// sharedStream returns a stream whose leases two pipelines would compete for, if there is one.
+func sharedStream(a, b bridge.Config) string {
+	table := func(c bridge.Config) string { return cmp.Or(c.Subscriber.Tables.Lease, c.Subscriber.ConsumerGroup) }
+	i := slices.IndexFunc(a.Streams, func(stream string) bool { return slices.Contains(b.Streams, stream) })
+	if i < 0 || table(a) != table(b) || a.AWS != b.AWS || a.Kinesis != b.Kinesis || a.KinesisRole != b.KinesisRole {
+		return ""
+	}
+	return a.Streams[i]
+}
+
+func (d *document) pipeline(at entry) (config bridge.Config, sound bool) {
+	settings := newSettings()
+	settings.StringVar(&config.Name, "name", "", "")
+	for _, section := range config.Settings() {
+		settings.AddFlagSet(section.FlagSet)
+	}
+	targets := map[string]*bridge.Target{"sink": &config.Sink, "dead_letter": &config.DeadLetter}
+
+	// A problem is blamed on the key after which it first shows.
+	blame := map[string]entry{}
+	note := func(cause entry) {
+		for _, problem := range config.Problems() {
+			if _, known := blame[problem.Error()]; !known {
+				blame[problem.Error()] = cause
+			}
+		}
+	}
+	note(at)
+	entries := d.entries(at, "a pipeline, with the keys stream, group and sink")
+	sound = resolve(at.value).Kind == yaml.MappingNode
+	for _, e := range entries {
+		if target := targets[e.key]; target != nil && e.value.Kind == yaml.MappingNode {
+			sound = d.target(e, target) && sound
+		} else {
+			sound = d.set(e, settings, target != nil) && sound
+		}
+		note(e)
+	}
+	if !sound {
+		return config, false // what is missing may only be misspelt
+	}
+	problems := config.Problems()
+	for _, problem := range problems {
+		d.fault(blame[problem.Error()], "%s", problem)
+	}
+	config.Name = cmp.Or(config.Name, config.Subscriber.ConsumerGroup)
+	return config, problems == nil
+}
+
+// target reads a sink that is written as a URL with settings beside it.
+func (d *document) target(at entry, target *bridge.Target) bool {
+	settings := newSettings()
+	settings.StringVar(&target.URL, "url", "", "")
+	for field, value := range reflect.ValueOf(&target.Options).Elem().Fields() {
+		name := strings.ReplaceAll(field.Tag.Get("yaml"), "_", "-")
+		switch pointer := value.Addr().Interface().(type) {
+		case *string:
+			settings.StringVar(pointer, name, "", "")
+		case *bool:
+			settings.BoolVar(pointer, name, false, "")
+		case *int:
+			settings.Var(bridge.Size(pointer), name, "")
+		}
+	}
+	entries, sound := d.entries(at, "a URL, or the key url and the sink's settings"), true
+	for _, e := range entries {
+		sound = d.set(e, settings, e.key == "url") && sound
+	}
+	if sound && !slices.ContainsFunc(entries, func(e entry) bool { return e.key == "url" }) {
+		d.fault(at, "expected the key url")
+		return false
+	}
+	return sound
+}
+
+func newSettings() *pflag.FlagSet {
+	settings := pflag.NewFlagSet("", pflag.ContinueOnError)
+	settings.SortFlags = false
+	return settings
+}
+
+// set gives an entry's text to the setting of its name, as a flag would.
+func (d *document) set(e entry, settings *pflag.FlagSet, isURL bool) bool {
+	setting := settings.Lookup(strings.ReplaceAll(e.key, "_", "-"))
+	if setting == nil || strings.Contains(e.key, "-") {
+		var known []string
+		settings.VisitAll(func(flag *pflag.Flag) { known = append(known, strings.ReplaceAll(flag.Name, "-", "_")) })
+		d.unknown(e, known)
+		return false
+	}
+	values := []*yaml.Node{e.value}
+	if setting.Value.Type() == bridge.ListType {
+		values = items(e.value)
+	}
+	for _, node := range values {
+		node = resolve(node)
+		switch {
+		case node.Kind != yaml.ScalarNode:
+			d.fault(e, "expected a single value, not a list or a mapping")
+			return false
+		case isNull(node):
+			d.fault(e, "expected a value: give one, or remove the key")
+			return false
+		case !strings.HasPrefix(node.ShortTag(), "!!"):
+			d.fault(e, "expected a plain value: put quotes around one that begins with !")
+			return false
+		}
+		text, err := expand(node.Value, isURL, d.lookup)
+		if err == nil && text != "" { // the empty value leaves the default
+			err = assign(setting.Value, text)
+		}
+		if err != nil {
+			d.fault(e, "%s", err)
+			return false
+		}
+	}
+	return true
+}
+
+func assign(setting pflag.Value, text string) error {
+	if setting.Type() != "bool" {
+		return setting.Set(text)
+	}
+	var on bool
+	if yaml.Unmarshal([]byte(text), &on) != nil {
+		return errors.New("expected true or false")
+	}
+	return setting.Set(strconv.FormatBool(on))
+}
