@@ -26,11 +26,11 @@ func localCommand() *cobra.Command {
 		Long: `Run stand-ins for Kinesis and DynamoDB, and a NATS server with JetStream, until
 SIGINT or SIGTERM. Once they listen, print the variables that point millrace and
 the AWS SDKs at them. They check no credentials, and forget everything on exit.`,
-		Example: `  millrace local --stream orders:4 > local.env &
-  . ./local.env
+		Example: `  millrace local --stream orders:4 > local.env
+  . ./local.env    # in another terminal
 
-  # On free ports
-  millrace local --kinesis 127.0.0.1:0 --dynamodb 127.0.0.1:0 --nats 127.0.0.1:0`,
+  # On ports of your choice
+  millrace local --kinesis 127.0.0.1:4567 --dynamodb 127.0.0.1:8000 --nats 127.0.0.1:4222`,
 		Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error { return f.serve(command) },
 	}

@@ -86,7 +86,7 @@ Exit codes:
 		SilenceUsage:  true,
 	}
 	logging.addFlags(root.PersistentFlags())
-	root.AddCommand(localCommand(), runCommand(), putCommand())
+	root.AddCommand(demoCommand(), localCommand(), runCommand(), putCommand())
 	root.AddCommand(operatorCommands()...)
 	return root
 }
@@ -100,12 +100,11 @@ func version() string {
 
 // untilSignal returns a context that ends at the first SIGINT or SIGTERM. The second ends the process.
 func untilSignal() context.Context {
-	ctx, cancel := context.WithCancel(context.Background())
+	ctx, cancel := context.WithCancelCause(context.Background())
 	signals := make(chan os.Signal, 2)
 	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
 	go func() {
-		<-signals
-		cancel()
+		cancel(fmt.Errorf("%w: %s", context.Canceled, <-signals))
 		number, _ := (<-signals).(syscall.Signal)
 		os.Exit(exitSignal + int(number))
 	}()

@@ -1,57 +1,118 @@
 package main
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"os"
 
-	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/ThreeDotsLabs/watermill"
 	"github.com/aws/aws-sdk-go-v2/service/kinesis"
 	"github.com/spf13/cobra"
 
+	"github.com/millrace/millrace/connector"
 	"github.com/millrace/millrace/internal/awsenv"
+	"github.com/millrace/millrace/internal/lineage"
 	"github.com/millrace/millrace/internal/lines"
+	"github.com/millrace/millrace/internal/otelenv"
 )
 
+type putFlags struct {
+	stream    string
+	keys      lines.Keys
+	aggregate bool
+	aws       awsenv.Options
+}
+
 func putCommand() *cobra.Command {
-	var (
-		stream  string
-		keys    lines.Keys
-		account awsenv.Options
-	)
+	var f putFlags
 	command := &cobra.Command{
 		Use:   "put --stream NAME [FILE]",
 		Short: "Write a record for each line of a file or stdin",
-		Args:  cobra.MaximumNArgs(1),
-		RunE: func(command *cobra.Command, args []string) (err error) {
-			input := os.Stdin
-			if len(args) == 1 && args[0] != "-" {
-				if input, err = os.Open(args[0]); err != nil {
-					return usageError{err}
-				}
-				defer input.Close()
-			}
-			config, err := account.Load(command.Context())
+		Long: `Write a record for each line of FILE, or of stdin. A record is the line without
+its LF or CRLF. Blank lines are passed over.
+
+Lines with the same partition key keep their order. By default the key is the
+line's number, which spreads the lines over all shards in no order.
+
+A line and its key must fit the stream's record size, which is 1 MiB unless it was
+raised. A file is checked before anything is written. A pipe is written as it
+comes, up to the first bad line.`,
+		Example: `  millrace put --stream orders --key-field customer.id orders.jsonl
+  echo hello | millrace put --stream orders
+
+  # One key, so that every line keeps its place
+  tail -f app.log | millrace put --stream logs --key web-1 --aggregate`,
+		Args: cobra.MaximumNArgs(1),
+		RunE: func(command *cobra.Command, args []string) error {
+			input, err := openInput(append(args, "-")[0])
 			if err != nil {
-				return err
+				return usageError{err}
 			}
-			client := kinesis.NewFromConfig(config)
-			for record, err := range lines.Read(input, keys) {
-				if err != nil {
-					return err
-				}
-				request := &kinesis.PutRecordInput{StreamName: &stream, PartitionKey: aws.String(record.Key), Data: record.Data}
-				if _, err := client.PutRecord(command.Context(), request); err != nil {
-					return fmt.Errorf("line %d: %w", record.Line, err)
-				}
-			}
-			return nil
+			defer input.Close()
+			return f.put(command.Context(), input)
 		},
 	}
 	flags := command.Flags()
-	flags.StringVar(&stream, "stream", "", "stream `NAME`")
-	flags.StringVar(&keys.Fixed, "key", "", "partition `KEY` of every record")
-	flags.StringVar(&keys.Field, "key-field", "", "take the key from this JSON `FIELD`")
-	account.AddFlags(flags)
+	flags.SortFlags = false
+	flags.StringVar(&f.stream, "stream", "", "stream `NAME` or ARN")
+	flags.StringVar(&f.keys.Fixed, "key", "", "give every record this partition `KEY`")
+	flags.StringVar(&f.keys.Field, "key-field", "", "take the key from this `FIELD` of each line's JSON object, with dots between levels")
+	flags.BoolVar(&f.aggregate, "aggregate", false, "pack a key's lines into KPL aggregates, which carry trace context too")
+	f.aws.AddFlags(flags)
+	command.MarkFlagsMutuallyExclusive("key", "key-field")
 	cobra.CheckErr(command.MarkFlagRequired("stream"))
 	return command
+}
+
+func (f putFlags) put(ctx context.Context, input *os.File) error {
+	logger := newLogger()
+	exporters, err := otelenv.Start(ctx, otelenv.Options{Version: version(), Logger: logger})
+	if err != nil {
+		return usageError{err}
+	}
+	defer exporters.Flush()
+	config := connector.PublisherConfig{Marshaler: connector.RawMarshaler{}}
+	if f.aggregate {
+		config.Marshaler = connector.KPLMarshaler{}
+	}
+	if config.AWSConfig, err = f.aws.Load(ctx); err != nil {
+		return err
+	}
+	stream, err := lineage.Describe(ctx, kinesis.NewFromConfig(config.AWSConfig), lineage.Topic(f.stream))
+	if err != nil {
+		return err
+	}
+	info, err := input.Stat()
+	if err != nil {
+		return err
+	}
+	if info.Mode().IsRegular() {
+		if err := lines.Check(input, f.keys, stream.MaxRecordBytes); err != nil {
+			return usagef("%s: %w", input.Name(), err)
+		}
+	}
+	publisher, err := connector.NewPublisher(config, watermill.NewSlogLogger(logger))
+	if err != nil {
+		return err
+	}
+	defer publisher.Close()
+
+	progress, err := lines.Put(ctx, publisher, f.stream, lines.Read(input, f.keys, stream.MaxRecordBytes))
+	logger.Info("Written", "stream", stream.Name, "records", progress.Records, "through_line", progress.Line)
+	switch {
+	case !errors.Is(err, context.Canceled):
+		return err
+	case info.Mode().IsRegular():
+		return fmt.Errorf("interrupted: put the rest of %s, from line %d", input.Name(), progress.Line+1)
+	}
+	return nil // a pipe may have no other end
+}
+
+// openInput takes "-" for stdin.
+func openInput(path string) (*os.File, error) {
+	if path == "-" {
+		return os.Stdin, nil
+	}
+	return os.Open(path)
 }

@@ -2,30 +2,155 @@ package main
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
+	"github.com/millrace/millrace/connector"
+	"github.com/millrace/millrace/internal/admin"
 	"github.com/millrace/millrace/internal/bridge"
+	"github.com/millrace/millrace/internal/otelenv"
+	"github.com/millrace/millrace/pipelines"
 )
 
+const runHelp = `Read streams as one worker of a consumer group, and forward each record to a sink.
+A record is checkpointed only once the sink has acked it. To scale out, run the
+same command again: the workers share the shards.
+
+Sinks:
+  stdout, file:PATH                  one JSON object a line
+  nats://HOST:PORT/SUBJECT           JetStream; ?create_stream=NAME makes its stream
+  nats+core://HOST:PORT/SUBJECT      core NATS, which stores nothing
+  kafka://HOST:PORT/TOPIC
+  amqp://HOST:PORT/VHOST?exchange=NAME&routing_key=KEY
+A subject, topic or routing key may hold {stream}, {shard}, {partition} and {key}.
+
+SIGINT and SIGTERM drain, hand the shards over and exit 0. A second signal exits at
+once. SIGUSR1 pauses, keeping the leases, and SIGUSR2 resumes. The OTEL_ variables
+switch on OTLP export.`
+
+const runExamples = `  millrace run --stream orders --group billing --sink stdout | jq -r '.data | @base64d'
+
+  millrace run --stream orders --stream refunds --group bridge --admin :8080 \
+    --sink 'nats://localhost:4222/kinesis.{stream}?create_stream=KINESIS'
+
+  # Each bridge flag is a key of the file, with _ for -
+  millrace run --config pipeline.yaml --check
+  millrace run --config pipeline.yaml`
+
+type runFlags struct {
+	bridge      bridge.Config
+	settings    []bridge.Section
+	file, admin string
+	check       bool
+}
+
+// plan is what is to be run, whether the flags or a file describe it.
+type plan interface {
+	fmt.Stringer
+	Run(context.Context, pipelines.Options) error
+}
+
+type flagPlan struct{ *bridge.Config }
+
+func (p flagPlan) Run(ctx context.Context, options pipelines.Options) error {
+	return bridge.Run(ctx, []bridge.Config{*p.Config}, bridge.Options(options))
+}
+
 func runCommand() *cobra.Command {
-	var config bridge.Config
+	f := new(runFlags)
 	command := &cobra.Command{
-		Use:   "run",
-		Short: "Forward streams to a sink, as one worker of a group",
-		Args:  cobra.NoArgs,
-		RunE: func(command *cobra.Command, _ []string) error {
-			if err := config.Validate(); err != nil {
+		Use:     "run (--stream NAME --group NAME --sink URL | --config FILE)",
+		Short:   "Forward streams to a sink, as one worker of a group",
+		Long:    runHelp,
+		Example: runExamples,
+		RunE: func(command *cobra.Command, args []string) error {
+			if len(args) > 0 { // cobra would quote it, and it may be a URL with a password
+				return usagef("run takes flags only: put --stream, --sink or --config before each value")
+			}
+			chosen, err := f.plan()
+			if err != nil {
 				return usageError{err}
 			}
-			logger := newLogger()
-			ctx, stdout := watchStdout(command.Context())
-			defer context.AfterFunc(ctx, func() { logger.Info("Draining") })()
-			return bridge.Run(ctx, []bridge.Config{config}, bridge.Options{Logger: logger, Stdout: stdout})
+			if f.check {
+				_, err := fmt.Printf("%s\nThe settings are valid. Nothing was contacted.\n", chosen)
+				return err
+			}
+			return f.run(command.Context(), chosen)
 		},
 	}
-	for _, section := range config.Settings() {
-		command.Flags().AddFlagSet(section.FlagSet)
-	}
+	process := pflag.NewFlagSet("", pflag.ContinueOnError)
+	process.SortFlags = false
+	process.StringVar(&f.file, "config", "", "run the pipelines of a YAML `FILE`, instead of the bridge that the other flags describe")
+	process.BoolVar(&f.check, "check", false, "check the settings and exit, without connecting")
+	process.StringVar(&f.admin, "admin", "", "serve probes, /metrics and the live page on `[HOST]:PORT`; no host means loopback")
+	f.settings = f.bridge.Settings()
+	addSections(command, append([]bridge.Section{{Title: "Process", FlagSet: process}}, f.settings...))
 	return command
+}
+
+// addSections adds flags that the help shows under headings, and whose choices a shell completes.
+func addSections(command *cobra.Command, sections []bridge.Section) {
+	for _, section := range sections {
+		command.Flags().AddFlagSet(section.FlagSet)
+		section.VisitAll(func(flag *pflag.Flag) {
+			if choices := strings.Split(flag.Value.Type(), "|"); len(choices) > 1 {
+				cobra.CheckErr(command.RegisterFlagCompletionFunc(flag.Name, cobra.FixedCompletions(choices, cobra.ShellCompDirectiveNoFileComp)))
+			}
+		})
+	}
+	command.SetUsageFunc(func(command *cobra.Command) error {
+		command.Printf("Usage:\n  %s\n\nExamples:\n%s\n", command.UseLine(), command.Example)
+		for _, section := range append(sections, bridge.Section{Title: "Logging", FlagSet: command.InheritedFlags()}) {
+			command.Printf("\n%s:\n%s", section.Title, section.FlagUsagesWrapped(helpWidth))
+		}
+		return nil
+	})
+}
+
+const helpWidth = 110
+
+func (f *runFlags) plan() (plan, error) {
+	if f.file == "" {
+		return flagPlan{&f.bridge}, errors.Join(f.bridge.Problems()...)
+	}
+	var clashes []error
+	for _, section := range f.settings {
+		section.VisitAll(func(flag *pflag.Flag) {
+			if flag.Changed {
+				clashes = append(clashes, fmt.Errorf("--%s does not go with --config: set %s in the file", flag.Name, strings.ReplaceAll(flag.Name, "-", "_")))
+			}
+		})
+	}
+	if clashes != nil {
+		return nil, errors.Join(clashes...)
+	}
+	return pipelines.Load(f.file)
+}
+
+func (f *runFlags) run(ctx context.Context, chosen plan) error {
+	logger := newLogger()
+	ctx, stdout := watchStdout(ctx)
+	options := pipelines.Options{Logger: logger, Stdout: stdout, Paused: pauseSignals()}
+	exporters, err := otelenv.Start(ctx, otelenv.Options{Version: version(), Logger: logger, Scrape: f.admin != ""})
+	if err != nil {
+		return usageError{err}
+	}
+	defer exporters.Flush()
+	if f.admin != "" {
+		listener, err := admin.Listen(f.admin)
+		if err != nil {
+			return err
+		}
+		defer listener.Close()
+		logger.Info("Serving", "admin", "http://"+listener.Addr().String())
+		options.Serve = func(ctx context.Context, subscribers []*connector.Subscriber) error {
+			return admin.Serve(ctx, listener, subscribers, exporters.Metrics)
+		}
+	}
+	defer context.AfterFunc(ctx, func() { logger.Info("Draining", "cause", context.Cause(ctx)) })()
+	return chosen.Run(ctx, options)
 }

@@ -1,4 +1,4 @@
-// Package lines reads a text file as records, one a line.
+// Package lines reads a text file as records, one a line, and writes them to a stream.
 package lines
 
 import (
@@ -17,12 +17,8 @@ import (
 	"golang.org/x/text/transform"
 )
 
-const (
-	// MaxBytes is the size of the largest record that a stream can be set to take.
-	MaxBytes = 10 << 20
-	// maxKey is the service's limit on a partition key, in characters.
-	maxKey = 256
-)
+// maxKey is the service's limit on a partition key, in characters.
+const maxKey = 256
 
 // Record is a line without its ending, and its partition key.
 type Record struct {
@@ -39,18 +35,23 @@ type Keys struct {
 	Field string
 }
 
-// Read yields the lines that are not blank, and stops after its first error. A byte
-// order mark selects the encoding. Without one, bytes pass unchanged.
-func Read(input io.Reader, keys Keys) iter.Seq2[Record, error] {
+// Read yields the lines that are not blank, and stops after its first error. A line
+// and its key may have maxBytes together. A byte order mark selects the encoding.
+// Without one, bytes pass unchanged.
+func Read(input io.Reader, keys Keys, maxBytes int) iter.Seq2[Record, error] {
 	return func(yield func(Record, error) bool) {
 		scanner := bufio.NewScanner(transform.NewReader(input, unicode.BOMOverride(transform.Nop)))
-		scanner.Buffer(nil, MaxBytes+len("\r\n"))
+		scanner.Buffer(nil, maxBytes+len("\r\n"))
+		tooLong := fmt.Errorf("longer than the %d bytes that a record may have with its key: split it", maxBytes)
 		line := 1
 		for ; scanner.Scan(); line++ {
 			if len(bytes.TrimSpace(scanner.Bytes())) == 0 {
 				continue
 			}
 			key, err := keys.of(line, scanner.Bytes())
+			if len(key)+len(scanner.Bytes()) > maxBytes {
+				err = tooLong
+			}
 			if err != nil {
 				yield(Record{}, fmt.Errorf("line %d: %w", line, err))
 				return
@@ -60,7 +61,7 @@ func Read(input io.Reader, keys Keys) iter.Seq2[Record, error] {
 			}
 		}
 		if err := scanner.Err(); errors.Is(err, bufio.ErrTooLong) {
-			yield(Record{}, fmt.Errorf("line %d is longer than %d MiB, the most that Kinesis takes: split it", line, MaxBytes>>20))
+			yield(Record{}, fmt.Errorf("line %d: %w", line, tooLong))
 		} else if err != nil {
 			yield(Record{}, err)
 		}

@@ -1,0 +1,5 @@
+//go:build !unix
+
+package main
+
+func pauseSignals() <-chan bool { return nil }
