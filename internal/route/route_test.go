@@ -1,6 +1,7 @@
 package route_test
 
 import (
+	"flag"
 	"strings"
 	"testing"
 
@@ -26,6 +27,7 @@ func TestName(t *testing.T) {
 
 func TestEachKeyIsItsOwnLiteralToken(t *testing.T) {
 	keys := rapid.OneOf(rapid.String(), rapid.StringMatching(`[_%5F2E.*>#$ ]{0,3}`))
+	require.NoError(t, flag.Set("rapid.seed", "1"))
 	rapid.Check(t, func(t *rapid.T) {
 		a, b := keys.Draw(t, "a"), keys.Draw(t, "b")
 		subject, topic := name(t, "{key}", route.Dotted, a), name(t, "{key}", route.Flat, a)

@@ -5,17 +5,23 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
+	"strings"
 	"sync"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
+	"github.com/millrace/millrace/internal/header"
 	"github.com/millrace/millrace/internal/route"
 	"github.com/millrace/millrace/sinks"
 )
 
 // maxCalls is how many calls of Publish run at once.
 const maxCalls = 64
+
+// Watermill's NATS and AMQP Publishers would pass these names on as commands.
+var rules = header.Rules{UnsafeName: func(name string) bool {
+	return name == "CC" || name == "BCC" || strings.HasPrefix(strings.ToLower(name), "nats-")
+}}
 
 // Config says where to publish.
 type Config struct {
@@ -76,15 +82,10 @@ func (s *Sink) publish(ctx context.Context, m sinks.Message) (err error) {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	msg := m.Message()
-	msg.SetContext(ctx)
-	if m.Trace["traceparent"] != "" {
-		delete(msg.Metadata, "tracestate")
-	}
-	maps.Copy(msg.Metadata, m.Trace)
-	if m.Reason != "" {
-		msg.Metadata[sinks.MetadataReason] = m.Reason
-	}
+	msg := message.NewMessageWithContext(ctx, "", m.Data)
+	rules.Each(&m, msg.Metadata.Set)
+	msg.UUID = msg.Metadata[header.UUID]
+	delete(msg.Metadata, header.UUID)
 	err = s.publisher.Publish(s.topic.Name(m.Record), msg)
 	if err != nil && s.rejected != nil && s.rejected(err) {
 		return fmt.Errorf("%w: %w", sinks.ErrRejected, err)

@@ -42,7 +42,7 @@ func TestReasonAndTraceBecomeMetadata(t *testing.T) {
 	messages, err := pubSub.Subscribe(t.Context(), "dead.orders")
 	require.NoError(t, err)
 	record := sinktest.Records(0, 1, 1)[0]
-	record.Metadata = map[string]string{"traceparent": "old", "tracestate": "old"}
+	record.Metadata = map[string]string{"traceparent": "old", "tracestate": "old", "Nats-Rollup": "all"}
 
 	results := sink.Send(t.Context(), []sinks.Message{{Record: &record, Reason: "too large", Trace: map[string]string{"traceparent": "new"}}})
 	require.Equal(t, []error{nil}, results)
@@ -50,4 +50,6 @@ func TestReasonAndTraceBecomeMetadata(t *testing.T) {
 	require.Equal(t, "too large", got[sinks.MetadataReason])
 	require.Equal(t, "new", got["traceparent"])
 	require.NotContains(t, got, "tracestate")
+	require.NotContains(t, got, "Nats-Rollup")
+	require.Equal(t, "all", got["%4Eats-Rollup"])
 }

@@ -22,8 +22,8 @@ const (
 
 type connection struct {
 	*amqp.Connection
-	// channels has a slot for each Send that may run, nil until first used.
-	channels chan *channel
+	borrowed chan struct{}
+	idle     chan *channel
 	blocking atomic.Pointer[amqp.Blocking]
 	// maxBody is zero until the server has named it, which it does only in a refusal.
 	maxBody atomic.Int64
@@ -64,10 +64,7 @@ func dial(config Config) (*connection, error) {
 		return nil, fmt.Errorf("connect to RabbitMQ at %s: %w: check that it is running, and the address, virtual host, TLS settings and credentials",
 			config.Address, err)
 	}
-	conn := &connection{Connection: raw, channels: make(chan *channel, maxChannels)}
-	for range maxChannels {
-		conn.channels <- nil
-	}
+	conn := &connection{Connection: raw, borrowed: make(chan struct{}, maxChannels), idle: make(chan *channel, maxChannels)}
 	blockings := raw.NotifyBlocked(make(chan amqp.Blocking, 1))
 	go func() {
 		for blocking := range blockings {
@@ -81,19 +78,23 @@ func (c *connection) Close() error { return c.CloseDeadline(time.Now().Add(timeo
 
 func (c *connection) borrow(ctx context.Context) (*channel, error) {
 	select {
-	case ch := <-c.channels:
-		if ch != nil && !ch.IsClosed() {
-			return ch, nil
-		}
+	case c.borrowed <- struct{}{}:
 	case <-ctx.Done():
 		return nil, ctx.Err()
+	}
+	select {
+	case ch := <-c.idle:
+		if !ch.IsClosed() {
+			return ch, nil
+		}
+	default:
 	}
 	raw, err := c.Channel()
 	if err == nil {
 		err = raw.Confirm(false)
 	}
 	if err != nil {
-		c.giveBack(nil)
+		<-c.borrowed
 		return nil, fmt.Errorf("open a RabbitMQ channel: %w", err)
 	}
 	return &channel{
@@ -103,4 +104,7 @@ func (c *connection) borrow(ctx context.Context) (*channel, error) {
 	}, nil
 }
 
-func (c *connection) giveBack(ch *channel) { c.channels <- ch }
+func (c *connection) giveBack(ch *channel) {
+	c.idle <- ch
+	<-c.borrowed
+}
