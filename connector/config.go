@@ -131,7 +131,7 @@ type KCL struct {
 	// one stream. Such a table serves no second stream.
 	SingleStreamKeys bool
 	// Layout is used when a group gets its first coordinator row. By default a new
-	// group has one table, and one that migrates from 2.x has three.
+	// group has one table, and one that upgrades from 2.x has three.
 	Layout Layout
 	// ClientVersion starts or finishes the migration from 2.x to 3.x behaviour. By
 	// default a worker follows the group.

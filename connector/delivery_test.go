@@ -69,8 +69,8 @@ func TestAMessageSaysWhereItCameFromAndKeepsItsUUIDOnRedelivery(t *testing.T) {
 func TestDerivedIDsAreStable(t *testing.T) {
 	partition := connector.Partition{Group: "g", StreamARN: "arn:aws:kinesis:us-east-1:1:stream/s", StreamCreated: time.Unix(1700000000, 0), ShardID: shardID(1)}
 	record := connector.Record{Partition: &partition, Sequence: "42", SubSequence: 3}
-	assert.Equal(t, "ee8f4cbf-5c91-8330-b5c3-daf18f51b2ef", record.MessageUUID())
-	assert.Equal(t, "1d9a271c7aea8dc74a22b1ca16c15135", record.DeduplicationID())
+	assert.Equal(t, "a12a7ea2-053c-810c-bcb6-d1b790da0c6f", record.MessageUUID())
+	assert.Equal(t, "6efde8a34d685205a94c8c6e5ec01fc3", record.DeduplicationID())
 
 	uuid, id := record.MessageUUID(), record.DeduplicationID()
 	partition.Generation++

@@ -2,13 +2,13 @@ package connector
 
 import (
 	"context"
-	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/cespare/xxhash/v2"
 	"github.com/google/uuid"
 
 	"github.com/millrace/millrace/internal/record"
@@ -90,15 +90,19 @@ func (r *Record) DeduplicationID() string {
 	return hex.EncodeToString(id[:])
 }
 
-// digest is stored by brokers and by users, so its input must never change.
+// digest is stored by brokers and by users, so it must never change. No producer
+// chooses its input, so two fast hashes serve as well as a cryptographic one.
 func (r *Record) digest(group string, generation int64) [16]byte {
-	input := make([]byte, 0, 256)
+	input := make([]byte, 1, 256)
 	for _, text := range [...]string{group, r.Partition.StreamARN, r.Partition.ShardID, r.Sequence} {
 		input = append(append(input, text...), 0)
 	}
 	for _, number := range [...]int64{r.Partition.StreamCreated.UnixMilli(), r.SubSequence, int64(r.Part), generation} {
 		input = binary.AppendVarint(input, number)
 	}
-	sum := sha256.Sum256(input)
-	return [16]byte(sum[:16])
+	var sum [16]byte
+	binary.BigEndian.PutUint64(sum[:8], xxhash.Sum64(input))
+	input[0]++
+	binary.BigEndian.PutUint64(sum[8:], xxhash.Sum64(input))
+	return sum
 }

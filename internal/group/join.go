@@ -80,7 +80,7 @@ func placeVersion(ctx context.Context, store lease.Store, layout cluster.Layout,
 	if layout.Coordinator {
 		return layout.LockTable(), nil
 	}
-	if settings.SingleTable || newGroup && !settings.ThreeTables {
+	if settings.SingleTable || newGroup && !settings.ThreeTables && settings.ClientVersion != migration.Upgrade {
 		return lease.LeaseTable, nil
 	}
 	return lease.CoordinatorTable, EnsureTable(ctx, store, lease.CoordinatorTable, settings)

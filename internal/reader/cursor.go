@@ -59,10 +59,8 @@ type cursor struct {
 }
 
 func newCursor(o Options, now time.Time) cursor {
-	c := cursor{after: o.After, retention: cmp.Or(o.Retention, defaultRetention), opened: now}
-	if o.After.IsRecord() {
-		c.through = o.ReadThrough
-	} else {
+	c := cursor{after: o.After, retention: cmp.Or(o.Retention, defaultRetention), opened: now, through: o.ReadThrough}
+	if !o.After.IsRecord() {
 		c.after, c.startAt, c.phase = lease.TrimHorizon(), o.StartAt, searching
 	}
 	return c

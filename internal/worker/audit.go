@@ -119,6 +119,9 @@ func (sub *subscription) fill(ctx context.Context, shards []lineage.Shard, lease
 		if !slices.ContainsFunc(shard.Parents, func(id string) bool { return leases[id].Finished() }) {
 			rows[i].Checkpoint = start.Position
 		}
+		if rows[i].Checkpoint == lease.Latest() {
+			rows[i].ReadThrough = start.At
+		}
 	}
 	return sub.create(ctx, rows)
 }

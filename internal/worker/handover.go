@@ -78,9 +78,24 @@ func (sub *subscription) parting(current lease.Lease) lease.Write {
 	return lease.Release(current)
 }
 
+// seeOff makes sure that a lease which was handed over does not wait for a worker
+// that will not come. It takes the lease back if it can, and frees it if not.
+func (sub *subscription) seeOff(handed lease.Lease) *lease.Holder {
+	row, unwanted := sub.awaitClaim(handed)
+	switch {
+	case unwanted && sub.ctx.Err() == nil:
+		return sub.claim(row)
+	case unwanted && row.Owner != "":
+		ctx, cancel := context.WithTimeout(context.Background(), sub.partingTimeout())
+		defer cancel()
+		sub.decline(ctx, row)
+	}
+	return nil
+}
+
 // awaitClaim watches a lease that was handed to a millrace worker, which may be
-// stopping too, or dead. It reports whether the lease is still unclaimed.
-func (sub *subscription) awaitClaim(handed lease.Lease) bool {
+// stopping too, or dead. It returns the row if that worker declined it or never answered.
+func (sub *subscription) awaitClaim(handed lease.Lease) (row lease.Lease, unwanted bool) {
 	patience := answerTime
 	if sub.indexDown.Load() {
 		patience += sub.tick() // the successor must find it by scanning
@@ -90,10 +105,10 @@ func (sub *subscription) awaitClaim(handed lease.Lease) bool {
 	for sleep(ctx, rowPollInterval) {
 		row, err := sub.get(ctx, handed.Key())
 		if errors.Is(err, lease.ErrNotFound) || err == nil && row.Counter != handed.Counter {
-			return false
+			return row, err == nil && row.Owner == "" && !row.Finished()
 		}
 	}
-	return true
+	return handed, true
 }
 
 // declineStrays frees the leases that name this worker although it never came to

@@ -71,13 +71,8 @@ func (t *tenure) serve(sub *subscription, holder *lease.Holder) *lease.Holder {
 	case last.Finished():
 		sub.Logger.Info("Finished a shard", sub.fields(last.ShardID))
 		sub.takeChildren(last)
-	case last.Unclaimed() && sub.awaitClaim(last):
-		if sub.ctx.Err() == nil {
-			return sub.claim(last)
-		}
-		ctx, cancel := context.WithTimeout(context.Background(), sub.partingTimeout())
-		defer cancel()
-		sub.decline(ctx, last)
+	case last.Unclaimed():
+		return sub.seeOff(last)
 	}
 	return nil
 }

@@ -1,0 +1,204 @@
+package sim
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/millrace/millrace/connector"
+	"github.com/millrace/millrace/lease"
+	"github.com/millrace/millrace/migration"
+)
+
+type promise string
+
+const (
+	nothingLost   promise = "nothing is lost"
+	keyOrder      promise = "a key stays in order"
+	cleanMoves    promise = "a planned move repeats nothing and is quick"
+	oneOwner      promise = "one owner"
+	kclTables     promise = "the tables are KCL's"
+	noStall       promise = "no silent stall"
+	boundedMemory promise = "memory is bounded"
+)
+
+// begin checks a delivery as its handler starts.
+func (h *history) begin(c *call) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	first := h.records[c.records[0]]
+	s := first.shard
+	h.noteLocked(s.id, "%s handles %v and %d more", c.id, first, len(c.records)-1)
+
+	// A worker that was robbed finds out within the failover time.
+	robbed := time.Since(s.ousted[c.id]) < failover
+	if s.row.ActualOwner() != c.id && !robbed && c.ctx.Err() == nil {
+		h.brokeLocked(oneOwner, s.id, "%s delivers while the lease names %q", c.id, s.row.ActualOwner())
+	}
+	for i, number := range c.records {
+		e := h.records[number]
+		if h.calm && e.acked || !robbed && c.ctx.Err() == nil && e.position.Compare(s.row.Checkpoint) <= 0 {
+			h.brokeLocked(cleanMoves, s.id, "%s repeats %v", c.id, e)
+		}
+		if h.order != connector.OrderNone {
+			h.checkOrder(c, e, c.records[:i])
+		}
+	}
+	for _, id := range s.parents {
+		if e := h.shard(id).firstUnsettled(); e != nil {
+			h.brokeLocked(keyOrder, s.id, "%s reads a child before %v of its parent %s", c.id, e, id)
+		}
+	}
+	h.calls[c] = true
+}
+
+func (h *history) checkOrder(c *call, e *entry, earlierInBatch []int) {
+	before := e.previous
+	if h.order == connector.OrderShard && e.index > 0 {
+		before = e.shard.records[e.index-1]
+	}
+	if before != nil && !before.settled() && !slices.Contains(earlierInBatch, before.number) {
+		h.brokeLocked(keyOrder, e.shard.id, "%s gets %v before %v", c.id, e, before)
+	}
+	for other := range h.calls {
+		// A deleted lease is read again from its start, beside its children.
+		sameKey := func(number int) bool {
+			o := h.records[number]
+			return o.key == e.key && (o.shard == e.shard || other.ctx.Err() != nil)
+		}
+		if other.process == c.process && slices.ContainsFunc(other.records, sameKey) {
+			h.brokeLocked(keyOrder, e.shard.id, "%s runs two handlers for %s", c.id, e.key)
+		}
+	}
+}
+
+func (s *shard) firstUnsettled() *entry {
+	if i := slices.IndexFunc(s.records, func(e *entry) bool { return !e.settled() }); i >= 0 {
+		return s.records[i]
+	}
+	return nil
+}
+
+func (h *history) end(c *call, acked bool) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	delete(h.calls, c)
+	for _, number := range c.records {
+		h.records[number].acked = h.records[number].acked || acked
+	}
+	if first := h.records[c.records[0]]; !acked {
+		h.noteLocked(first.shard.id, "%s nacks %v", c.id, first)
+	}
+}
+
+// reading times the gap between one reader of a shard and the next.
+func (h *history) reading(p *process, shardID string, held bool) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	s := h.shard(shardID)
+	if !held {
+		s.unread = time.Now()
+		return
+	}
+	// The bound needs a successor, and no second worker that stops at the same time.
+	if pause := time.Since(s.unread); h.calm && !s.unread.IsZero() && pause >= time.Second && h.orderlyAt(s.unread) {
+		h.brokeLocked(cleanMoves, shardID, "%s starts %v after the last reader stopped", p.id, pause)
+	}
+	s.unread = time.Time{}
+}
+
+// orderlyAt reports whether at most one worker has been stopping since shortly
+// before a time, while another ran throughout.
+func (h *history) orderlyAt(t time.Time) bool {
+	since := t.Add(-h.slowest - time.Second)
+	stopping, steady := 0, 0
+	for _, life := range h.lives {
+		switch {
+		case life.stopped.After(since):
+			stopping++
+		case life.stopped.IsZero() && life.started.Before(since):
+			steady++
+		}
+	}
+	return stopping <= 1 && steady > 0
+}
+
+// wrote performs a write to a lease, and checks the row that it leaves.
+func (h *history) wrote(writer, key string, do func() error) error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if err := do(); err != nil {
+		return err
+	}
+	s := h.shard(key[strings.LastIndexByte(key, ':')+1:])
+	before := s.row
+	s.row, _ = h.store.Get(landed, key) // zero if it was deleted
+	row := s.row
+
+	switch {
+	case row.ShardID == "":
+		h.noteLocked(s.id, "lease deleted by %s", writer)
+		s.ousted[before.ActualOwner()] = time.Now()
+		h.unreported = h.unreported && writer != "operator" // the evidence goes with the row
+		return nil
+	case before.ShardID == "":
+		h.noteLocked(s.id, "lease created by %s at %v", writer, row.Checkpoint)
+	case row.Owners != before.Owners || row.Finished() != before.Finished():
+		h.noteLocked(s.id, "lease written by %s: %+v, finished %v", writer, row.Owners, row.Finished())
+	}
+	h.checkOwners(writer, s, before)
+	h.checkProgress(writer, s, before)
+	return nil
+}
+
+func (h *history) checkOwners(writer string, s *shard, before lease.Lease) {
+	old, row := before.ActualOwner(), s.row
+	if old == "" || old == row.ActualOwner() {
+		return
+	}
+	if row.Counter <= before.Counter {
+		h.brokeLocked(kclTables, s.id, "%s changed the owner without raising the counter", writer)
+	}
+	// In 2.x mode a worker takes leases for itself, from live owners too.
+	if h.founding != migration.Follow && row.Writer == writer {
+		s.ousted[old] = time.Now()
+		return
+	}
+	for c := range h.calls {
+		if c.id == old && h.records[c.records[0]].shard == s && c.ctx.Err() == nil && !c.link.dead.Load() && time.Since(s.ousted[old]) >= failover {
+			h.brokeLocked(oneOwner, s.id, "%s moved the lease while a handler of %s ran with a live context", writer, old)
+		}
+	}
+}
+
+func (h *history) checkProgress(writer string, s *shard, before lease.Lease) {
+	row := s.row
+	if row.Checkpoint.Compare(before.Checkpoint) < 0 && row.Generation == before.Generation {
+		h.brokeLocked(nothingLost, s.id, "%s moved the checkpoint back", writer)
+	}
+	if row.Checkpoint != before.Checkpoint && before.ShardID != "" && before.ActualOwner() != writer {
+		h.brokeLocked(oneOwner, s.id, "%s checkpointed a lease of %q", writer, before.ActualOwner())
+	}
+	ahead := slices.IndexFunc(s.records, func(e *entry) bool { return e.position == row.Ahead.First })
+	for _, e := range s.records {
+		bit := e.index - ahead
+		marked := ahead >= 0 && bit >= 0 && bit/8 < len(row.Ahead.Bits) && row.Ahead.Bits[bit/8]&(1<<(bit%8)) != 0
+		if !e.settled() && (marked || e.position.Compare(row.Checkpoint) <= 0) {
+			h.brokeLocked(nothingLost, s.id, "%s stored %v, which passes the unacked %v", writer, row.Checkpoint, e)
+			break
+		}
+	}
+	// Java creates children only before SHARD_END. A merged one may be the other parent's to make.
+	if row.Finished() && !before.Finished() && len(s.children) == 2 && !slices.ContainsFunc(s.children, func(id string) bool { return h.shard(id).everLeased }) {
+		h.brokeLocked(kclTables, s.id, "%s finished the shard before any child had a lease", writer)
+	}
+	s.everLeased = true
+}
+
+// placed checks where a row other than a lease goes. In a group that may have 2.x
+// workers, one in the lease table is fatal to them.
+func (h *history) placed(writer string, table lease.Table) {
+	if h.founding != migration.Follow && table == lease.LeaseTable {
+		h.broke(kclTables, "", "%s put another kind of row in a lease table that 2.x workers may read", writer)
+	}
+}

@@ -1,0 +1,124 @@
+package sim
+
+import (
+	"context"
+	"math/rand/v2"
+	"time"
+
+	"github.com/millrace/millrace/internal/group"
+	"github.com/millrace/millrace/lease"
+	"github.com/millrace/millrace/migration"
+)
+
+type move = func(*world, *rand.Rand)
+
+var plannedMoves = []move{
+	func(w *world, _ *rand.Rand) { w.start(w.nextID()) },
+	toOne(func(w *world, p *process, _ *rand.Rand) { w.stop(p) }),
+	toOne(func(w *world, p *process, _ *rand.Rand) { w.stop(p); w.start(w.nextID()) }),
+	reshard,
+	reshard,
+	func(w *world, roll *rand.Rand) {
+		for range 2 + roll.IntN(4) {
+			reshard(w, roll)
+			time.Sleep(between(roll, 0, 400*time.Millisecond))
+		}
+	},
+}
+
+func faults() []move {
+	moves := []move{
+		toOne(func(w *world, p *process, _ *rand.Rand) { w.crash(p) }),
+		toOne(func(w *world, p *process, _ *rand.Rand) { w.crash(p); w.start(p.id) }),
+		deleteRow,
+		outlastRetention,
+	}
+	for trouble := range troubles {
+		moves = append(moves, func(w *world, roll *rand.Rand) {
+			victims, lasting := w.live(), between(roll, time.Second, 3*failover)
+			if len(victims) > 0 && (trouble == frozen || roll.IntN(3) > 0) {
+				victims = []*process{pick(roll, victims...)}
+			}
+			for _, p := range victims {
+				w.history.note("", "%s: %s for %v", p.id, trouble, lasting.Round(time.Millisecond))
+				p.link.afflict(trouble, lasting)
+			}
+		})
+	}
+	return moves
+}
+
+func toOne(do func(*world, *process, *rand.Rand)) move {
+	return func(w *world, roll *rand.Rand) {
+		if live := w.live(); len(live) > 0 {
+			do(w, pick(roll, live...), roll)
+		}
+	}
+}
+
+func reshard(w *world, roll *rand.Rand) {
+	const mostShards = 6
+	open, _ := w.kinesis.OpenShards(topic)
+	i := roll.IntN(len(open))
+	if i > 0 && (len(open) >= mostShards || roll.IntN(2) == 0) {
+		child, _ := w.kinesis.Merge(topic, open[i-1].ID, open[i].ID)
+		w.history.resharded([]string{open[i-1].ID, open[i].ID}, []string{child})
+	} else {
+		children, _ := w.kinesis.Split(topic, open[i].ID)
+		w.history.resharded([]string{open[i].ID}, children)
+	}
+}
+
+// migrate is the operator's hand: a rollback with its deletions, a roll-forward,
+// or a worker that makes 3X final.
+func migrate(w *world, roll *rand.Rand) {
+	ctx, store := context.Background(), w.operator()
+	version, err := group.ReadVersion(ctx, w.store)
+	if err != nil {
+		return
+	}
+	change := migration.Rollback
+	switch {
+	case version.Current() == lease.Version2x:
+		change = migration.RollForward
+		if roll.IntN(2) == 0 {
+			w.history.note("", "the index and the metrics table are deleted")
+			_ = w.store.DeleteIndex(ctx) // the table exists, since it holds a version
+			w.store.DropTable(lease.MetricsTable)
+		}
+	case version.Current() == lease.Version3xWithRollback && roll.IntN(2) == 0:
+		change = func(v lease.ClientVersion) (lease.ClientVersion, error) {
+			return migration.Start(v, migration.Finish, false), nil
+		}
+	}
+	if next, err := change(version.Current()); err == nil {
+		_ = version.Change(ctx, store, next, "operator") // a worker's flip may come first
+	}
+}
+
+func deleteRow(w *world, roll *rand.Rand) {
+	var rows []lease.Lease
+	for l := range w.image().Leases() {
+		rows = append(rows, l.Lease)
+	}
+	if len(rows) > 0 {
+		_ = w.operator().Delete(context.Background(), pick(roll, rows...)) // a renewal may come first
+	}
+}
+
+// outlastRetention kills every worker and returns a day later.
+func outlastRetention(w *world, roll *rand.Rand) {
+	if roll.IntN(3) > 0 {
+		return
+	}
+	for _, p := range w.live() {
+		w.crash(p)
+	}
+	time.Sleep(between(roll, 0, 3*time.Second))
+	w.stopLoad()
+	w.background.Wait()
+	time.Sleep(25 * time.Hour)
+	w.history.expireAll()
+	w.stopLoad = w.produce()
+	w.start(w.nextID())
+}

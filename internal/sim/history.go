@@ -1,0 +1,225 @@
+package sim
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/millrace/millrace/connector"
+	"github.com/millrace/millrace/kinesistest"
+	"github.com/millrace/millrace/lease"
+)
+
+// history records what happens, and checks each event against all that came before.
+type history struct {
+	scenario
+	store  lease.Store
+	began  time.Time
+	healed atomic.Bool
+
+	mu      sync.Mutex
+	records []*entry
+	shards  map[string]*shard
+	lastOf  map[string]*entry
+	calls   map[*call]bool
+	lives   map[*process]*life
+	// unreported is set once records have expired unread, until a worker says so.
+	unreported bool
+	timeline   []line
+	broken     []line
+}
+
+// entry is a record that was written.
+type entry struct {
+	number   int
+	key      string
+	shard    *shard
+	index    int
+	position lease.Position
+	// previous is the key's record before this one.
+	previous       *entry
+	acked, expired bool
+}
+
+type shard struct {
+	id                string
+	records           []*entry
+	parents, children []string
+	// row is the lease as stored, and zero if there is none.
+	row        lease.Lease
+	everLeased bool
+	// ousted says when each worker last had the lease taken from under it.
+	ousted map[string]time.Time
+	// unread is when its last reader let go, and zero while it has one.
+	unread time.Time
+}
+
+// call is one run of a handler.
+type call struct {
+	*process
+	ctx     context.Context
+	records []int
+}
+
+// life is when a process started, and when it was told to stop.
+type life struct{ started, stopped time.Time }
+
+type line struct {
+	at          time.Duration
+	shard, text string
+}
+
+func newHistory(s scenario, store lease.Store) *history {
+	return &history{scenario: s, store: store, began: time.Now(), shards: map[string]*shard{}, lastOf: map[string]*entry{}, calls: map[*call]bool{}, lives: map[*process]*life{}}
+}
+
+func (e *entry) String() string {
+	return fmt.Sprintf("record %d (%s, number %d of its shard)", e.number, e.key, e.index)
+}
+
+func (e *entry) settled() bool { return e.acked || e.expired }
+
+func (h *history) shard(id string) *shard {
+	if h.shards[id] == nil {
+		h.shards[id] = &shard{id: id, ousted: map[string]time.Time{}}
+	}
+	return h.shards[id]
+}
+
+func (h *history) addLocked(stored kinesistest.Record, members int) {
+	s := h.shard(stored.Shard)
+	for i := range members {
+		e := &entry{
+			number: len(h.records), key: stored.Key, shard: s, index: len(s.records), previous: h.lastOf[stored.Key],
+			position: lease.Position{Sequence: stored.Sequence, SubSequence: int64(i)},
+		}
+		h.records, s.records, h.lastOf[e.key] = append(h.records, e), append(s.records, e), e
+	}
+}
+
+func (h *history) resharded(parents, children []string) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, id := range parents {
+		h.shard(id).children = children
+	}
+	for _, id := range children {
+		h.shard(id).parents = parents
+	}
+	h.noteLocked("", "%v become %v", short(parents...), short(children...))
+}
+
+// expireAll notes that every record so far has left the stream. The loss must be
+// reported for any shard that had a reader's word on how far it was read.
+func (h *history) expireAll() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, e := range h.records {
+		h.unreported = h.unreported || !e.settled() && !e.shard.row.ReadThrough.IsZero()
+		e.expired = true
+	}
+	h.noteLocked("", "a day has passed, and every record has expired")
+}
+
+func (h *history) fault(p *process, err error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if errors.Is(err, connector.ErrRecordsExpired) {
+		h.unreported = false
+	}
+	if !p.link.dead.Load() {
+		h.noteLocked("", "%s reports: %.160v", p.id, err)
+	}
+}
+
+// turn notes that a process starts or, the second time, how it ends.
+func (h *history) turn(p *process, how string) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.lives[p] == nil {
+		h.lives[p] = &life{started: time.Now()}
+	} else {
+		h.lives[p].stopped = time.Now()
+	}
+	h.noteLocked("", "%s %s", p.id, how)
+}
+
+func (h *history) firstUnacked() string {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, e := range h.records {
+		if !e.settled() {
+			return fmt.Sprintf("%v of %s", e, e.shard.id)
+		}
+	}
+	return ""
+}
+
+func (h *history) leases() map[string]lease.Lease {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	leases := map[string]lease.Lease{}
+	for s := range maps.Values(h.shards) {
+		leases[s.id] = s.row
+	}
+	return leases
+}
+
+func (h *history) note(shardID, format string, args ...any) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.noteLocked(shardID, format, args...)
+}
+
+func (h *history) noteLocked(shardID, format string, args ...any) {
+	h.timeline = append(h.timeline, line{time.Since(h.began), shardID, fmt.Sprintf(format, args...)})
+}
+
+func (h *history) broke(p promise, shardID, format string, args ...any) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.brokeLocked(p, shardID, format, args...)
+}
+
+func (h *history) brokeLocked(p promise, shardID, format string, args ...any) {
+	h.noteLocked(shardID, "BROKEN (%s): %s", p, fmt.Sprintf(format, args...))
+	h.broken = append(h.broken, h.timeline[len(h.timeline)-1])
+}
+
+// verdict tells of the first broken promise, with all that happened to the group
+// before it and the latest events of the shards concerned.
+func (h *history) verdict(seed uint64) error {
+	if h.unreported {
+		h.broke(nothingLost, "", "records expired unread, and no worker said so")
+	}
+	if len(h.broken) == 0 {
+		return nil
+	}
+	first := h.broken[0]
+	var text strings.Builder
+	fmt.Fprintf(&text, "seed %d: %s\n%v\n", seed, first.text, h.scenario)
+	for _, l := range h.timeline {
+		recent := first.at-l.at < 2*failover
+		if l.shard == "" || recent && (l.shard == first.shard || first.shard == "") || strings.HasPrefix(l.text, "lease") {
+			fmt.Fprintf(&text, "%12v %-3s %s\n", l.at.Round(time.Millisecond), strings.Join(short(l.shard), ""), l.text)
+		}
+		if l == first {
+			break
+		}
+	}
+	return errors.New(text.String())
+}
+
+func short(shardIDs ...string) (names []string) {
+	for _, id := range shardIDs {
+		if number, ok := strings.CutPrefix(id, "shardId-0000000000"); ok {
+			names = append(names, "s"+number)
+		}
+	}
+	return names
+}

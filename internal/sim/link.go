@@ -1,0 +1,195 @@
+package sim
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/aws/smithy-go"
+
+	"github.com/millrace/millrace/lease"
+)
+
+var errUnreachable = errors.New("connection reset")
+
+// link is one process's way to the lease store. It shows the history every write
+// at the instant that it lands.
+type link struct {
+	*world
+	lease.Store
+	id string
+	// skew is how far the process's wall clock is off.
+	skew time.Duration
+
+	until            [troubles]atomic.Int64
+	dead, everFrozen atomic.Bool
+
+	// The last answers, which stale reads give again.
+	mu    sync.Mutex
+	owned []string
+	scans map[lease.Table]lease.Rows
+}
+
+// travel carries a request to the store, or its reply back.
+func (l *link) travel(ctx context.Context) error {
+	l.thaw()
+	latency := 3 * time.Millisecond
+	switch {
+	case l.dead.Load():
+		return errUnreachable
+	case l.has(storeCut):
+		latency = time.Hour
+	case l.has(storeSlow):
+		latency = l.dice.upTo(2 * time.Second)
+	}
+	select {
+	case <-time.After(latency):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func read[T any](ctx context.Context, l *link, do func() (T, error)) (result T, err error) {
+	if _, bounded := ctx.Deadline(); !bounded && l.id != "operator" {
+		l.history.broke(noStall, "", "%s made a call with no deadline", l.id)
+		return result, errUnreachable
+	}
+	if err := l.travel(ctx); err != nil {
+		return result, err
+	}
+	if l.has(storeThrottled) && l.dice.chance(0.7) {
+		return result, &smithy.GenericAPIError{Code: "ThrottlingException"}
+	}
+	answer, err := do()
+	if lost := l.travel(ctx); lost != nil {
+		return result, lost
+	}
+	return answer, err
+}
+
+func write[T any](ctx context.Context, l *link, do func() (T, error)) (T, error) {
+	return read(ctx, l, func() (result T, err error) {
+		switch {
+		case l.dead.Load():
+		case l.has(writesLate) && l.dice.chance(0.5):
+			l.background.Go(func() {
+				time.Sleep(l.dice.upTo(2 * failover))
+				_, _ = do() // nobody is listening any more
+			})
+		case l.has(repliesLost) && l.dice.chance(0.6):
+			if _, _ = do(); l.dice.chance(0.5) {
+				return do() // the SDK sends it again
+			}
+		default:
+			return do()
+		}
+		return result, errUnreachable
+	})
+}
+
+func (l *link) change(ctx context.Context, do func() error) error {
+	_, err := write(ctx, l, func() (struct{}, error) { return struct{}{}, do() })
+	return err
+}
+
+// A request that has reached the store no longer depends on its sender's context.
+var landed = context.Background()
+
+func (l *link) Describe(ctx context.Context, table lease.Table) (lease.TableInfo, error) {
+	return read(ctx, l, func() (lease.TableInfo, error) { return l.Store.Describe(landed, table) })
+}
+
+func (l *link) CreateTable(ctx context.Context, table lease.Table, withIndex bool) error {
+	return l.change(ctx, func() error { return l.Store.CreateTable(landed, table, withIndex) })
+}
+
+func (l *link) CreateIndex(ctx context.Context) error {
+	return l.change(ctx, func() error { return l.Store.CreateIndex(landed) })
+}
+
+func (l *link) Scan(ctx context.Context, table lease.Table) (lease.Rows, error) {
+	return read(ctx, l, func() (lease.Rows, error) {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		if rows, ok := l.scans[table]; ok && l.has(readsStale) && l.dice.chance(0.6) {
+			return rows, nil
+		}
+		rows, err := l.Store.Scan(landed, table)
+		if l.scans == nil {
+			l.scans = map[lease.Table]lease.Rows{}
+		}
+		l.scans[table] = rows
+		return rows, err
+	})
+}
+
+func (l *link) Owned(ctx context.Context, owner string) ([]string, error) {
+	return read(ctx, l, func() (_ []string, err error) {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		if !l.has(readsStale) || l.dice.chance(0.1) {
+			l.owned, err = l.Store.Owned(landed, owner)
+		}
+		return l.owned, err
+	})
+}
+
+func (l *link) Get(ctx context.Context, key string) (lease.Lease, error) {
+	return read(ctx, l, func() (lease.Lease, error) { return l.Store.Get(landed, key) })
+}
+
+func (l *link) Create(ctx context.Context, row lease.Lease) error {
+	return l.change(ctx, func() error {
+		return l.history.wrote(l.id, row.Key(), func() error { return l.Store.Create(landed, row) })
+	})
+}
+
+func (l *link) Update(ctx context.Context, w lease.Write) (lease.Lease, error) {
+	return write(ctx, l, func() (row lease.Lease, err error) {
+		_ = l.history.wrote(l.id, w.Seen.Key(), func() error { row, err = l.Store.Update(landed, w); return err })
+		return row, err
+	})
+}
+
+func (l *link) Delete(ctx context.Context, seen lease.Lease) error {
+	return l.change(ctx, func() error {
+		return l.history.wrote(l.id, seen.Key(), func() error { return l.Store.Delete(landed, seen) })
+	})
+}
+
+func (l *link) PutWorker(ctx context.Context, table lease.Table, w lease.Worker) error {
+	w.Updated = w.Updated.Add(l.skew)
+	l.history.placed(l.id, table)
+	return l.change(ctx, func() error { return l.Store.PutWorker(landed, table, w) })
+}
+
+func (l *link) DeleteWorker(ctx context.Context, table lease.Table, seen lease.Worker) error {
+	return l.change(ctx, func() error { return l.Store.DeleteWorker(landed, table, seen) })
+}
+
+func (l *link) GetLock(ctx context.Context, table lease.Table) (lease.Lock, error) {
+	return read(ctx, l, func() (lease.Lock, error) { return l.Store.GetLock(landed, table) })
+}
+
+func (l *link) SwapLock(ctx context.Context, table lease.Table, seen, next *lease.Lock) error {
+	l.history.placed(l.id, table)
+	return l.change(ctx, func() error { return l.Store.SwapLock(landed, table, seen, next) })
+}
+
+func (l *link) GetState(ctx context.Context, table lease.Table, key lease.StateKey) (lease.State, error) {
+	return read(ctx, l, func() (lease.State, error) { return l.Store.GetState(landed, table, key) })
+}
+
+func (l *link) SwapState(ctx context.Context, table lease.Table, key lease.StateKey, seen string, next lease.State) error {
+	l.history.placed(l.id, table)
+	return l.change(ctx, func() error {
+		err := l.Store.SwapState(landed, table, key, seen, next)
+		if err == nil {
+			l.history.note("", "%s sets the version to %s", l.id, next.Value)
+		}
+		return err
+	})
+}

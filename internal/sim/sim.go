@@ -1,0 +1,177 @@
+// Package sim runs fleets of real Subscribers in simulated time, injects seeded
+// faults, and checks millrace's promises against all that happens.
+//
+// A seed fixes the scenario and its schedule of faults. It does not fix the order
+// in which goroutines run, so a failure may need several runs to show again.
+package sim
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/millrace/millrace/cluster"
+	"github.com/millrace/millrace/internal/group"
+	"github.com/millrace/millrace/kinesistest"
+	"github.com/millrace/millrace/lease"
+	"github.com/millrace/millrace/lease/memory"
+)
+
+const (
+	topic    = "orders"
+	failover = 10 * time.Second
+	// ConvergenceBound is how long a healed group has to deliver everything, hold
+	// every lease, agree on a leader and report itself ready.
+	ConvergenceBound = 90 * time.Second
+)
+
+// world is everything that one seed runs on.
+type world struct {
+	scenario
+	kinesis  *kinesistest.Server
+	store    *memory.Store
+	history  *history
+	dice     dice
+	stopLoad func()
+	// background counts the goroutines that must end before the world does.
+	background sync.WaitGroup
+
+	mu sync.Mutex
+	// processes holds every one that was ever started, by access key.
+	processes map[string]*process
+	running   []*process
+}
+
+// dice is a random source that goroutines share.
+type dice struct {
+	mu     sync.Mutex
+	source *rand.Rand
+}
+
+func (d *dice) chance(p float64) bool {
+	return p > 0 && d.upTo(time.Hour) < time.Duration(p*float64(time.Hour))
+}
+
+func (d *dice) upTo(limit time.Duration) time.Duration {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return time.Duration(d.source.Int64N(int64(limit) + 1))
+}
+
+func newWorld(s scenario, seed uint64) (*world, error) {
+	w := &world{scenario: s, kinesis: kinesistest.New(kinesistest.Options{}), store: memory.New(), processes: map[string]*process{}}
+	w.dice.source = rand.New(rand.NewPCG(seed, 1))
+	w.history = newHistory(s, w.store)
+	w.kinesis.Advance(s.serverSkew)
+	w.kinesis.SetHook(w.kinesisFault)
+	return w, w.kinesis.CreateStream(topic, s.shards)
+}
+
+// Run plays one seed. It must be called inside a testing/synctest bubble. Its error
+// lists the promises that were broken, with a timeline.
+func Run(seed uint64) error {
+	s := newScenario(seed)
+	w, err := newWorld(s, seed)
+	if err != nil {
+		return err
+	}
+	for range s.workers {
+		w.start(w.nextID())
+	}
+	w.stopLoad = w.produce()
+	for _, e := range s.events {
+		time.Sleep(e.after)
+		e.play(w, e.roll)
+	}
+	w.heal()
+	w.stopLoad()
+	w.converge()
+	w.shutDown()
+	return w.history.verdict(seed)
+}
+
+func (w *world) heal() {
+	w.history.note("", "everything heals")
+	for _, p := range w.all() {
+		p.link.heal()
+	}
+	w.history.healed.Store(true)
+	if len(w.live()) == 0 {
+		w.start(w.nextID())
+	}
+}
+
+func (w *world) converge() {
+	var unmet string
+	for start := time.Now(); time.Since(start) < ConvergenceBound; time.Sleep(time.Second) {
+		if unmet = w.unconverged(); unmet == "" {
+			return
+		}
+	}
+	w.history.broke(noStall, "", "%v after healing, %s", ConvergenceBound, unmet)
+}
+
+// unconverged names one way in which the group is not yet well.
+func (w *world) unconverged() string {
+	if missing := w.history.firstUnacked(); missing != "" {
+		return missing + " is not acked"
+	}
+	reading, leaders := map[string]string{}, map[string]bool{}
+	for _, p := range w.live() {
+		health := p.subscriber.Health()
+		if !health.Ready {
+			return fmt.Sprintf("%s is not ready: %v", p.id, health.Problems)
+		}
+		leaders[health.Leader] = true
+		for _, shard := range health.Shards {
+			reading[shard.Shard] = p.id
+		}
+	}
+	if len(leaders) != 1 {
+		return fmt.Sprintf("the workers follow different leaders: %v", leaders)
+	}
+	open, _ := w.kinesis.OpenShards(topic)
+	leases := w.history.leases()
+	for _, shard := range open {
+		if owner := leases[shard.ID].Owner; owner == "" || reading[shard.ID] != owner {
+			return fmt.Sprintf("%s is owned by %q and read by %q", shard.ID, owner, reading[shard.ID])
+		}
+	}
+	return ""
+}
+
+func (w *world) shutDown() {
+	w.history.note("", "every worker stops")
+	for _, p := range w.live() {
+		w.stop(p)
+	}
+	w.background.Wait()
+}
+
+func (w *world) image() *cluster.Image {
+	_, snapshot, _ := group.Read(context.Background(), w.store) // it is empty until a worker has made the table
+	return new(cluster.Image).Next(snapshot, failover)
+}
+
+func (w *world) live() []*process {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return slices.Clone(w.running)
+}
+
+func (w *world) all() (all []*process) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, p := range w.processes {
+		all = append(all, p)
+	}
+	return all
+}
+
+func (w *world) nextID() string { return fmt.Sprint("w", len(w.all())) }
+
+// operator is the way to the store for those who are not workers. It has no faults.
+func (w *world) operator() lease.Store { return &link{world: w, Store: w.store, id: "operator"} }
