@@ -1,6 +1,89 @@
 package main
 
-import "github.com/spf13/cobra"
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/millrace/millrace/connector"
+	"github.com/millrace/millrace/internal/ops"
+)
 
 // operatorCommands are the commands that inspect and change a group.
-func operatorCommands() []*cobra.Command { return nil }
+func operatorCommands() []*cobra.Command {
+	return []*cobra.Command{tailCommand(), statusCommand(), rewindCommand(), doctorCommand(), migrateCommand()}
+}
+
+// operatorFlags say how to reach a group from outside.
+type operatorFlags struct {
+	groupFlags
+	failover time.Duration
+}
+
+func (f *operatorFlags) addTo(command *cobra.Command) {
+	command.Flags().SortFlags = false
+	f.groupFlags.addTo(command)
+	command.Flags().DurationVar(&f.failover, "failover-time", ops.DefaultFailover, "failover `TIME` of the group's Java workers, which do not store it")
+}
+
+func (f *operatorFlags) open(ctx context.Context) (g ops.Group, err error) {
+	config := connector.SubscriberConfig{ConsumerGroup: f.name, Tables: f.tables, FailoverTime: f.failover}
+	if err := config.Validate(); err != nil {
+		return g, usageError{err}
+	}
+	if config.AWSConfig, err = f.aws.Load(ctx); err != nil {
+		return g, err
+	}
+	return ops.Open(config, notify), nil
+}
+
+// notify tells of a step that takes a while.
+func notify(format string, args ...any) {
+	if logging.json {
+		newLogger().Info(fmt.Sprintf(format, args...))
+		return
+	}
+	fmt.Fprintf(os.Stderr, format+"\n", args...)
+}
+
+// consent holds the flags of a command that shows its plan and asks first.
+type consent struct{ dryRun, yes bool }
+
+func (c *consent) addTo(command *cobra.Command) {
+	command.Flags().BoolVar(&c.dryRun, "dry-run", false, "show the plan and change nothing")
+	command.Flags().BoolVarP(&c.yes, "yes", "y", false, "do not ask first")
+}
+
+// given reports whether to go ahead. A refusal is an error, so that a script does
+// not take it for success.
+func (c consent) given(ctx context.Context, question string) (bool, error) {
+	if c.dryRun {
+		fmt.Println("This is a dry run: nothing was changed.")
+		return false, nil
+	}
+	if c.yes {
+		return true, nil
+	}
+	fmt.Fprintf(os.Stderr, "%s [y/N] ", question)
+	answers := make(chan string, 1)
+	go func() {
+		line, _ := bufio.NewReader(io.LimitReader(os.Stdin, 1024)).ReadString('\n')
+		answers <- strings.ToLower(strings.TrimSpace(line))
+	}()
+	select {
+	case answer := <-answers:
+		if answer == "y" || answer == "yes" {
+			return true, nil
+		}
+	case <-ctx.Done():
+	}
+	fmt.Fprintln(os.Stderr)
+	return false, errors.New("not confirmed, so nothing was changed: answer y, or give --yes")
+}

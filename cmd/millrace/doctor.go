@@ -1,0 +1,133 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"regexp"
+	"slices"
+
+	"github.com/charmbracelet/lipgloss"
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/millrace/millrace/internal/bridge"
+	"github.com/millrace/millrace/internal/lineage"
+	"github.com/millrace/millrace/internal/ops"
+	"github.com/millrace/millrace/internal/ops/doctor"
+)
+
+// doctorSettings are the flags of run that decide what a worker needs.
+var doctorSettings = []string{
+	"stream", "group", "fan-out", "consumer-name", "consumer-arn", "failover-time", "region", "profile",
+	"lease-table", "coordinator-table", "metrics-table", "fixed-tables", "layout", "client-version",
+}
+
+type doctorFlags struct {
+	worker       bridge.Config
+	json, policy bool
+	account      string
+	kmsKeys      []string
+}
+
+func doctorCommand() *cobra.Command {
+	var f doctorFlags
+	command := &cobra.Command{
+		Use:   "doctor --group NAME [--stream NAME]",
+		Short: "Check a group's setup and health, or print its IAM policy",
+		Long: `Check the credentials, each permission, the streams, the tables and their index, and
+then the group: its leader, handoffs, stalls, hash ranges, clocks, and checkpoints near
+retention. Each fault comes with its remedy, and any failure makes the exit code 1.
+
+Give it the flags and the identity that your workers have. It changes nothing: writes
+are tried with a condition that cannot hold. Permissions to create a table, an index or
+a consumer cannot be tried that way, and are not checked.`,
+		Example: `  millrace doctor --group billing --stream orders
+
+  # The least IAM policy for such a worker; this contacts nothing
+  millrace doctor --group billing --stream orders --fan-out --policy --region eu-west-1 --account 123456789012`,
+		Args: cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error {
+			if err := f.worker.Subscriber.Validate(); err != nil {
+				return usageError{err}
+			}
+			if f.policy {
+				return f.printPolicy()
+			}
+			return f.examine(command.Context())
+		},
+	}
+	flags := command.Flags()
+	flags.SortFlags = false
+	for _, section := range f.worker.Settings() {
+		section.VisitAll(func(flag *pflag.Flag) {
+			if slices.Contains(doctorSettings, flag.Name) {
+				flags.AddFlag(flag)
+			}
+		})
+	}
+	flags.BoolVar(&f.json, "json", false, "print each finding as a line of JSON")
+	flags.BoolVar(&f.policy, "policy", false, "print the least IAM policy for these settings, and check nothing")
+	flags.StringVar(&f.account, "account", "", "AWS account `ID` for the policy (default any)")
+	flags.StringSliceVar(&f.kmsKeys, "kms-key", nil, "`ARN` of a stream's own KMS key, for the policy")
+	cobra.CheckErr(command.MarkFlagRequired("group"))
+	return command
+}
+
+func (f *doctorFlags) printPolicy() error {
+	if len(f.worker.Streams) == 0 {
+		return usagef("a policy names its streams: give --stream")
+	}
+	if !regexp.MustCompile(`^(\d{12})?$`).MatchString(f.account) {
+		return usagef("%q is not an account id, which has 12 digits", f.account)
+	}
+	return printJSON(os.Stdout, doctor.LeastPolicy(doctor.Needs{
+		SubscriberConfig: f.worker.Subscriber, Streams: f.worker.Streams,
+		Region: cmp.Or(f.worker.AWS.Region, os.Getenv("AWS_REGION")), Account: f.account, KMSKeys: f.kmsKeys,
+	}), true)
+}
+
+func (f *doctorFlags) examine(ctx context.Context) (err error) {
+	failures := 0
+	emit := func(finding doctor.Finding) {
+		if ctx.Err() != nil {
+			return
+		}
+		if finding.Result == doctor.Failed {
+			failures++
+		}
+		f.print(finding)
+	}
+	config := f.worker.Subscriber
+	if config.AWSConfig, err = f.worker.AWS.Load(ctx); err != nil {
+		emit(doctor.Finding{Check: "credentials", Result: doctor.Failed, Detail: err.Error()})
+	} else {
+		emit(doctor.Finding{Check: "credentials", Result: doctor.OK, Detail: "found, for region " + config.AWSConfig.Region})
+		var topics []lineage.Topic
+		for _, stream := range f.worker.Streams {
+			topics = append(topics, lineage.Topic(stream))
+		}
+		doctor.Examine(ctx, ops.Open(config, notify), config, topics, emit)
+	}
+	if ctx.Err() != nil {
+		return errors.New("interrupted before every check was made")
+	}
+	if failures > 0 {
+		return fmt.Errorf("%d of the checks failed", failures)
+	}
+	return nil
+}
+
+func (f *doctorFlags) print(finding doctor.Finding) {
+	if f.json {
+		cobra.CheckErr(printJSON(os.Stdout, finding, false))
+		return
+	}
+	style := map[doctor.Result]lipgloss.Style{doctor.OK: good, doctor.Skipped: faint, doctor.Warning: caution, doctor.Failed: bad}[finding.Result]
+	fmt.Printf("%s %-14s %s\n", style.Render(fmt.Sprintf("%-8s", finding.Result)), finding.Check, inert(finding.Detail))
+	if finding.Remedy != "" {
+		fmt.Printf("%23s remedy: %s\n", "", finding.Remedy)
+	}
+}

@@ -1,0 +1,110 @@
+package main
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+
+	"github.com/aws/aws-sdk-go-v2/service/kinesis"
+	"github.com/spf13/cobra"
+
+	"github.com/millrace/millrace/connector"
+	"github.com/millrace/millrace/internal/awsenv"
+	"github.com/millrace/millrace/internal/lineage"
+	"github.com/millrace/millrace/internal/ops"
+	"github.com/millrace/millrace/internal/ops/tail"
+	"github.com/millrace/millrace/internal/reader"
+	"github.com/millrace/millrace/sinks"
+	"github.com/millrace/millrace/sinks/jsonl"
+)
+
+type tailFlags struct {
+	stream, since, format string
+	count                 uint
+	aws                   awsenv.Options
+}
+
+func tailCommand() *cobra.Command {
+	var f tailFlags
+	command := &cobra.Command{
+		Use:   "tail --stream NAME",
+		Short: "Follow a stream, with no table and no lease",
+		Long: `Print a stream's records as they arrive, through splits and merges, with KPL
+aggregates unpacked. A terminal gets a line of text for each record. A pipe gets the
+JSON lines of "run --sink stdout".
+
+tail stores nothing. Once it has caught up, it uses one of each shard's five reads a second.`,
+		Example: `  millrace tail --stream orders --since 10m
+  millrace tail --stream orders --since oldest --count 100 | jq -r '.data | @base64d'
+  millrace tail --stream orders --format text | grep customer-42`,
+		Args: cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error { return f.run(command.Context()) },
+	}
+	flags := command.Flags()
+	flags.SortFlags = false
+	flags.StringVar(&f.stream, "stream", "", "stream `NAME` or ARN")
+	flags.StringVar(&f.since, "since", "latest", "first `POSITION`: oldest, latest, an RFC 3339 time, or an age such as 10m")
+	flags.UintVarP(&f.count, "count", "n", 0, "exit after `N` records")
+	flags.StringVar(&f.format, "format", "", "`FORMAT` of the output: text or json (default text on a terminal)")
+	f.aws.AddFlags(flags)
+	cobra.CheckErr(command.MarkFlagRequired("stream"))
+	return command
+}
+
+func (f *tailFlags) run(ctx context.Context) error {
+	since, err := ops.ParsePlace(f.since)
+	if err != nil {
+		return usageError{err}
+	}
+	if f.format != "" && f.format != "text" && f.format != "json" {
+		return usagef("unknown format %q: use text or json", f.format)
+	}
+	config, err := f.aws.Load(ctx)
+	if err != nil {
+		return err
+	}
+	ctx, stdout := watchStdout(ctx)
+	request := tail.Request{Topic: lineage.Topic(f.stream), Since: since, Count: f.count, Emit: asJSON(ctx, stdout), Warn: func(err error) { notify("%v", err) }}
+	if f.format == "text" || f.format == "" && onTerminal() {
+		request.Emit = asText(stdout)
+	}
+	if err := tail.Follow(ctx, kinesis.NewFromConfig(config, reader.Tune), request); ctx.Err() == nil {
+		return err
+	}
+	return nil
+}
+
+func asJSON(ctx context.Context, out io.Writer) func([]connector.Record) error {
+	sink := jsonl.New(out)
+	return func(records []connector.Record) error {
+		messages := make([]sinks.Message, len(records))
+		for i := range records {
+			messages[i].Record = &records[i]
+		}
+		return errors.Join(sink.Send(ctx, messages)...)
+	}
+}
+
+func asText(out io.Writer) func([]connector.Record) error {
+	const longestShown = 4096
+	lines := bufio.NewWriter(out)
+	return func(records []connector.Record) error {
+		for _, r := range records {
+			where := fmt.Sprintf("%s shard %d", r.Arrived.UTC().Format("2006-01-02T15:04:05.000Z"), r.Partition.Number())
+			fmt.Fprintf(lines, "%s %s %s", faint.Render(where), good.Render(inert(cmp.Or(r.Key, "-"))), inert(string(r.Data[:min(len(r.Data), longestShown)])))
+			if len(r.Data) > longestShown {
+				fmt.Fprint(lines, faint.Render(fmt.Sprintf("… (%d bytes)", len(r.Data))))
+			}
+			for _, name := range slices.Sorted(maps.Keys(r.Metadata)) {
+				fmt.Fprint(lines, " ", faint.Render(inert(name+"="+r.Metadata[name])))
+			}
+			fmt.Fprintln(lines)
+		}
+		return lines.Flush()
+	}
+}

@@ -1,0 +1,109 @@
+package doctor
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+
+	"github.com/aws/aws-sdk-go-v2/aws/arn"
+
+	"github.com/millrace/millrace/connector"
+	"github.com/millrace/millrace/internal/ops"
+	"github.com/millrace/millrace/migration"
+)
+
+// Policy is an IAM policy document.
+type Policy struct {
+	Version   string
+	Statement []Statement
+}
+
+// Statement allows some actions on some resources.
+type Statement struct {
+	Sid, Effect      string
+	Action, Resource []string
+}
+
+// Needs is a worker's configuration, and where its resources are.
+type Needs struct {
+	connector.SubscriberConfig
+	Streams []string
+	// Region and Account are those of resources given by name. If empty, any will do.
+	Region, Account string
+	// KMSKeys are the ARNs of the streams' own keys. The key that AWS manages needs no grant.
+	KMSKeys []string
+}
+
+// LeastPolicy allows every call that such a worker can make, and no other.
+func LeastPolicy(n Needs) Policy {
+	p := Policy{Version: "2012-10-17"}
+	n.allowStreams(&p)
+	n.allowTables(&p)
+	if len(n.KMSKeys) > 0 {
+		p.allow("Decrypt", "kms", "Decrypt", n.KMSKeys...)
+	}
+	return p
+}
+
+func (p *Policy) allow(sid, service, actions string, resources ...string) {
+	statement := Statement{Sid: sid, Effect: "Allow", Resource: resources}
+	for action := range strings.FieldsSeq(actions) {
+		statement.Action = append(statement.Action, service+":"+action)
+	}
+	p.Statement = append(p.Statement, statement)
+}
+
+func (n Needs) arn(service, kind, name string) string {
+	if arn.IsARN(name) {
+		return name
+	}
+	partition := "aws"
+	if strings.HasPrefix(n.Region, "cn-") {
+		partition = "aws-cn"
+	} else if strings.HasPrefix(n.Region, "us-gov-") {
+		partition = "aws-us-gov"
+	}
+	return fmt.Sprintf("arn:%s:%s:%s:%s:%s/%s", partition, service, cmp.Or(n.Region, "*"), cmp.Or(n.Account, "*"), kind, name)
+}
+
+func (n Needs) allowStreams(p *Policy) {
+	var streams, consumers []string
+	for _, name := range n.Streams {
+		stream := n.arn("kinesis", "stream", name)
+		streams = append(streams, stream)
+		consumers = append(consumers, stream+"/consumer/"+cmp.Or(n.FanOut.ConsumerName, n.ConsumerGroup)+":*")
+	}
+	switch {
+	case len(n.FanOut.ConsumerARNs) > 0:
+		p.allow("Streams", "kinesis", "DescribeStreamSummary ListShards", streams...)
+		p.allow("Consumers", "kinesis", "SubscribeToShard", n.FanOut.ConsumerARNs...)
+	case n.FanOut.Enabled || n.FanOut.ConsumerName != "":
+		// A consumer is looked up by its stream and name, before its ARN is known.
+		p.allow("Streams", "kinesis", "DescribeStreamSummary ListShards DescribeStreamConsumer RegisterStreamConsumer", streams...)
+		p.allow("Consumers", "kinesis", "DescribeStreamConsumer SubscribeToShard", consumers...)
+	default:
+		p.allow("Streams", "kinesis", "DescribeStreamSummary ListShards GetShardIterator GetRecords", streams...)
+	}
+}
+
+func (n Needs) allowTables(p *Policy) {
+	tables := ops.TablesOf(n.SubscriberConfig)
+	leases := n.arn("dynamodb", "table", tables.Lease)
+	coordinator, metrics := n.arn("dynamodb", "table", tables.Coordinator), n.arn("dynamodb", "table", tables.Metrics)
+	create, alter := " CreateTable", " CreateTable UpdateTable"
+	if tables.Fixed {
+		create, alter = "", ""
+	}
+	p.allow("Leases", "dynamodb", "DescribeTable Scan GetItem PutItem UpdateItem DeleteItem"+alter, leases)
+	p.allow("OwnerIndex", "dynamodb", "Query", leases+"/index/LeaseOwnerToLeaseKeyIndex")
+
+	// A group that begins in 2.x mode gets three tables when it migrates.
+	from2x := n.KCL.ClientVersion == migration.Stay2x || n.KCL.ClientVersion == migration.Upgrade
+	if n.KCL.Layout == connector.LayoutThreeTables || n.KCL.Layout == "" && from2x {
+		p.allow("Coordinator", "dynamodb", "DescribeTable Scan GetItem PutItem UpdateItem DeleteItem"+create, coordinator)
+		p.allow("WorkerMetrics", "dynamodb", "DescribeTable Scan UpdateItem DeleteItem"+create, metrics)
+	} else {
+		// Only a read of this table can show that it does not exist.
+		p.allow("RecogniseLayout", "dynamodb", "GetItem", coordinator)
+	}
+}

@@ -1,0 +1,71 @@
+// Package ops looks at a consumer group from outside, as an operator does. Its
+// subpackages are the operator's commands, without their flags and printing.
+package ops
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
+	"github.com/aws/aws-sdk-go-v2/service/kinesis"
+
+	"github.com/millrace/millrace/connector"
+	"github.com/millrace/millrace/internal/reader"
+	"github.com/millrace/millrace/lease"
+	"github.com/millrace/millrace/lease/dynamo"
+)
+
+// DefaultFailover is both KCL's failover time and millrace's.
+const DefaultFailover = 10 * time.Second
+
+// Group is the way to a consumer group's tables and streams.
+type Group struct {
+	Name    string
+	Tables  connector.Tables
+	Store   lease.Store
+	Kinesis *kinesis.Client
+	// Failover is assumed for owners that store none, as Java's do not.
+	Failover time.Duration
+	// Notify is told of each step that takes a while.
+	Notify func(format string, args ...any)
+}
+
+// Open returns the group that a worker with this valid configuration would
+// join. It makes no calls.
+func Open(config connector.SubscriberConfig, notify func(format string, args ...any)) Group {
+	g := Group{
+		Name:     config.ConsumerGroup,
+		Tables:   TablesOf(config),
+		Store:    config.LeaseStore,
+		Kinesis:  kinesis.NewFromConfig(config.AWSConfig, append([]func(*kinesis.Options){reader.Tune}, config.KinesisOptions...)...),
+		Failover: cmp.Or(config.FailoverTime, DefaultFailover),
+		Notify:   notify,
+	}
+	if g.Store == nil {
+		g.Store = dynamo.New(dynamo.Config{
+			Client:     dynamodb.NewFromConfig(config.AWSConfig, append([]func(*dynamodb.Options){dynamo.Tune}, config.DynamoDBOptions...)...),
+			LeaseTable: g.Tables.Lease, CoordinatorTable: g.Tables.Coordinator, MetricsTable: g.Tables.Metrics,
+		})
+	}
+	return g
+}
+
+// TablesOf names the tables of a configuration, with the defaults filled in.
+func TablesOf(config connector.SubscriberConfig) connector.Tables {
+	tables := config.Tables
+	tables.Lease = cmp.Or(tables.Lease, config.ConsumerGroup)
+	tables.Coordinator = cmp.Or(tables.Coordinator, config.ConsumerGroup+"-CoordinatorState")
+	tables.Metrics = cmp.Or(tables.Metrics, config.ConsumerGroup+"-WorkerMetricStats")
+	return tables
+}
+
+// Sleep waits, and fails if ctx ends first.
+func Sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	case <-time.After(d):
+		return nil
+	}
+}

@@ -1,0 +1,131 @@
+// Package migrate shows a group's migration from KCL 2.x to 3.x behaviour, and
+// rolls it back or forward.
+package migrate
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/millrace/millrace/internal/fault"
+	"github.com/millrace/millrace/internal/ops"
+	"github.com/millrace/millrace/lease"
+	"github.com/millrace/millrace/migration"
+)
+
+// Report is the state of a group's migrations. Its JSON is a documented format.
+type Report struct {
+	Group         string              `json:"group"`
+	ClientVersion lease.ClientVersion `json:"client_version"`
+	// TableMigration is empty until the move from three tables to one begins.
+	TableMigration lease.TableMigration `json:"table_migration"`
+	Index          lease.IndexStatus    `json:"index"`
+	// Java is set while Java workers seem to be running.
+	Java bool `json:"java"`
+	// WaitingFor lists what keeps an upgrading group from 3.x behaviour.
+	WaitingFor []string `json:"waiting_for"`
+	// History begins with the present state.
+	History []Step `json:"history"`
+}
+
+// Step is one change of the client version.
+type Step struct {
+	ClientVersion string    `json:"client_version"`
+	By            string    `json:"by"`
+	At            time.Time `json:"at"`
+}
+
+// Status reads the state of a group's migrations.
+func Status(ctx context.Context, g ops.Group) (Report, error) {
+	view, err := g.Observe(ctx, ops.View{}, ops.View.Settled)
+	if err != nil {
+		return Report{}, err
+	}
+	info, err := fault.Persist(ctx, func(ctx context.Context) (lease.TableInfo, error) { return g.Store.Describe(ctx, lease.LeaseTable) })
+	if err != nil {
+		return Report{}, err
+	}
+	report := Report{
+		Group: g.Name, ClientVersion: view.Version, TableMigration: view.Layout.Migration, Index: info.Index,
+		Java: javaRuns(view), WaitingFor: []string{}, History: []Step{},
+	}
+	if view.Version == lease.VersionUpgradeFrom2x {
+		report.WaitingFor = append(report.WaitingFor, migration.Obstacles(view.Image, info.Index)...)
+	}
+	if row := view.Migration.Row; row.Value != "" {
+		for _, change := range append([]lease.StateChange{row.StateChange}, row.History...) {
+			report.History = append(report.History, Step{change.Value, change.By, change.At.UTC()})
+		}
+	}
+	return report, nil
+}
+
+func javaRuns(view ops.View) bool {
+	for w := range view.Workers() {
+		if w.Fresh && !w.Millrace {
+			return true
+		}
+	}
+	for l := range view.Leases() {
+		if l.Foreign && view.Held(l) && !l.Finished() {
+			return true
+		}
+	}
+	return false
+}
+
+// Direction is [migration.Rollback] or [migration.RollForward].
+type Direction func(stored lease.ClientVersion) (lease.ClientVersion, error)
+
+// Change is a planned change of the client version. From and To are equal if
+// there is nothing to do.
+type Change struct {
+	From, To lease.ClientVersion
+	// NotBefore is when Java workers will all have seen the present version. It is
+	// zero if there are none, or they have.
+	NotBefore time.Time
+
+	group ops.Group
+	view  ops.View
+}
+
+// Plan works out a change and writes nothing.
+func Plan(ctx context.Context, g ops.Group, direction Direction) (Change, error) {
+	view, err := g.Observe(ctx, ops.View{}, func(v ops.View) bool {
+		to, err := direction(v.Version)
+		return err != nil || to == v.Version || v.Settled()
+	})
+	if err != nil {
+		return Change{}, err
+	}
+	c := Change{From: view.Version, group: g, view: view}
+	if c.To, err = direction(view.Version); err != nil {
+		return Change{}, err
+	}
+	// The bound keeps a writer's fast clock from prolonging the wait.
+	if wait := min(migration.Dwell, time.Until(view.Migration.Row.At.Add(migration.Dwell))); wait > 0 && javaRuns(view) {
+		c.NotBefore = time.Now().Add(wait)
+	}
+	return c, nil
+}
+
+// Apply waits for NotBefore and stores the new version.
+func (c Change) Apply(ctx context.Context) error {
+	if c.From == c.To {
+		return nil
+	}
+	if wait := time.Until(c.NotBefore); wait > 0 {
+		c.group.Notify("Waiting %v, until every Java worker has seen %s", wait.Round(time.Second), c.From)
+		if err := ops.Sleep(ctx, wait); err != nil {
+			return fmt.Errorf("nothing was changed: %w", err)
+		}
+	}
+	ctx, cancel := context.WithTimeout(ctx, fault.CallTimeout)
+	defer cancel()
+	err := c.view.Migration.Change(ctx, c.group.Store, c.To, "millrace-migrate")
+	if errors.Is(err, lease.ErrConflict) {
+		return fmt.Errorf("the group has left %s meanwhile, so nothing was changed: run the command again", c.From)
+	}
+	return err
+}

@@ -1,0 +1,260 @@
+// Package rewind moves a group's positions in a stream, while its workers run.
+//
+// It takes the leases as a worker would, keeps them until the old owners have
+// fenced themselves, writes the positions and lets go. The workers need not know.
+package rewind
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/service/kinesis"
+	"github.com/aws/aws-sdk-go-v2/service/kinesis/types"
+
+	"github.com/millrace/millrace/internal/fault"
+	"github.com/millrace/millrace/internal/group"
+	"github.com/millrace/millrace/internal/lineage"
+	"github.com/millrace/millrace/internal/ops"
+	"github.com/millrace/millrace/lease"
+)
+
+// Request says what to move, and where to.
+type Request struct {
+	Topic lineage.Topic
+	To    ops.Place
+	// ShardID limits the rewind to one shard and its descendants.
+	ShardID string
+	// Restore, if set, replaces To and ShardID.
+	Restore *Saved
+	// NoJava promises that no Java worker will use the table again.
+	NoJava bool
+}
+
+// Plan is a rewind that has not begun.
+type Plan struct {
+	Stream lineage.Stream
+	// Target is zero for a restore. Its time for the latest record is provisional.
+	Target lineage.Start
+	// Moves are in lineage order. Apply plans again once it holds the leases.
+	Moves []Move
+
+	group   ops.Group
+	request Request
+	view    ops.View
+	id      string
+	survey  survey
+}
+
+// Prepare plans a rewind, or refuses it. It writes nothing.
+func Prepare(ctx context.Context, g ops.Group, request Request) (*Plan, error) {
+	stream, err := lineage.Describe(ctx, g.Kinesis, request.Topic)
+	if err != nil {
+		return nil, err
+	}
+	p := &Plan{Stream: stream, group: g, request: request}
+	if request.Restore != nil {
+		err = request.Restore.belongsTo(g.Name, stream)
+	} else {
+		p.Target, err = request.To.In(stream)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if p.Target.Position == lease.Latest() {
+		p.Target.At = stream.Now
+	}
+	if err := p.replan(ctx); err != nil {
+		return nil, err
+	}
+	timed := slices.ContainsFunc(p.Moves, func(m Move) bool { return m.To.Checkpoint == lease.AtTimestamp() && !m.To.StartAt.IsZero() })
+	if trace := javaTrace(p.view); timed && trace != "" && !request.NoJava {
+		return nil, fmt.Errorf("refusing a time, which Java KCL cannot read from a lease, in a table that Java uses (%s): "+
+			"rewind to oldest or latest, or add --no-java if no Java worker will run in this group again", trace)
+	}
+	return p, nil
+}
+
+// replan reads the table and then the stream, so that every leased shard that
+// still exists is listed.
+func (p *Plan) replan(ctx context.Context) (err error) {
+	p.view, err = p.group.Observe(ctx, p.view, func(v ops.View) bool { return !v.Mixed() || javaWorker(v) != "" })
+	if err != nil {
+		return err
+	}
+	if alive := javaWorker(p.view); alive != "" {
+		return fmt.Errorf("refusing to rewind while Java workers are live (%s): stop them all first", alive)
+	}
+	if len(p.view.Malformed) > 0 {
+		return fmt.Errorf("a row cannot be read, so repair or delete it first: %s", p.view.Malformed[0])
+	}
+	if p.id, err = ops.Identify(p.view, p.Stream); err != nil {
+		return err
+	}
+	// Listed in this order, a shard that is born in between is not taken for an old one.
+	shards, err := lineage.List(ctx, p.group.Kinesis, p.request.Topic, time.Time{})
+	current := shards
+	if err == nil && !p.Target.At.IsZero() {
+		current, err = lineage.List(ctx, p.group.Kinesis, p.request.Topic, p.Target.At)
+	}
+	if err != nil {
+		return err
+	}
+	p.survey = newSurvey(p.id, group.LeasesOf(p.view.Image, p.id), shards, current)
+
+	switch shardID := p.request.ShardID; {
+	case p.request.Restore != nil:
+		p.Moves = p.survey.moves(restore(p.request.Restore.positions()))
+	case shardID == "":
+		p.Moves = p.survey.moves(p.survey.wholeStream(p.Target))
+	case p.survey.leases[shardID].ShardID == "":
+		return fmt.Errorf("stream %q has no shard %q: millrace status lists them, with ids such as shardId-000000000000", p.Stream.Name, shardID)
+	default:
+		p.Moves = p.survey.moves(p.survey.oneShard(shardID, p.Target))
+	}
+	return p.confirmExpired(ctx)
+}
+
+// confirmExpired makes sure that a listing has not merely left out the unfinished
+// shards that the plan gives up.
+func (p *Plan) confirmExpired(ctx context.Context) error {
+	for _, move := range p.Moves {
+		if p.survey.listed[move.ShardID] || move.From.Finished() {
+			continue
+		}
+		input := &kinesis.GetShardIteratorInput{ShardId: &move.ShardID, ShardIteratorType: types.ShardIteratorTypeTrimHorizon}
+		input.StreamName, input.StreamARN = p.request.Topic.Address()
+		_, err := fault.Persist(ctx, func(ctx context.Context) (*kinesis.GetShardIteratorOutput, error) {
+			return p.group.Kinesis.GetShardIterator(ctx, input)
+		})
+		if err == nil {
+			return fmt.Errorf("%s exists, but Kinesis does not list it yet: try again in a moment", move.ShardID)
+		}
+		if !fault.NotFound(err) {
+			return fault.Explain(err)
+		}
+	}
+	return nil
+}
+
+// Apply performs the rewind. It calls save with the old positions once they can no
+// longer change, and before it writes any. After a failure the leases that it took
+// expire, and the workers go on from whichever positions they find.
+func (p *Plan) Apply(ctx context.Context, save func(Saved) error) error {
+	h := newHolds(p.group, p.view)
+	defer h.abandon()
+	err := p.pinLatest(ctx)
+	if err == nil {
+		err = p.seize(ctx, h)
+	}
+	if err != nil {
+		return fmt.Errorf("no position was changed: %w", err)
+	}
+	generation := p.generation() + 1
+	if err := save(p.saved()); err != nil {
+		return errors.Join(fmt.Errorf("no position was changed, since the old ones could not be saved: %w", err), h.release(ctx))
+	}
+
+	waves := map[int][]Move{}
+	for _, move := range p.Moves {
+		waves[move.wave] = append(waves[move.wave], move)
+	}
+	for _, wave := range slices.Sorted(maps.Keys(waves)) {
+		// A child that was lost is being read, and must not be joined by its parent.
+		err := h.lost()
+		if err == nil {
+			err = inParallel(ctx, waves[wave], func(ctx context.Context, m Move) error {
+				return h.write(ctx, m, p.origin(m.To.StartAt, generation))
+			})
+		}
+		if err != nil {
+			return fmt.Errorf("the rewind is incomplete, and running it again will complete it: %w", err)
+		}
+	}
+	if err := h.release(ctx); err != nil {
+		p.group.Notify("Every position is written, but some leases are left to expire: %v", err)
+	}
+	return nil
+}
+
+// pinLatest pins the server's next second, which is as fine as its clock is told,
+// and waits for that. So all that came before is left out, and nothing after.
+func (p *Plan) pinLatest(ctx context.Context) error {
+	if p.Target.Position != lease.Latest() {
+		return nil
+	}
+	stream, err := lineage.Describe(ctx, p.group.Kinesis, p.request.Topic)
+	if err != nil {
+		return err
+	}
+	p.Target.At = stream.Now.Add(time.Second)
+	return ops.Sleep(ctx, time.Second)
+}
+
+// seize returns once it holds every lease that the plan moves and nobody reads their
+// shards. Until they stop, the old owners can finish shards and create children.
+func (p *Plan) seize(ctx context.Context, h *holds) error {
+	const mostRounds = 20
+	for range mostRounds {
+		quiet := time.Until(h.quietFrom()) <= 0
+		if err := p.replan(ctx); err != nil {
+			return err
+		}
+		var wanted []string
+		for _, move := range p.Moves {
+			if !h.has(move.ShardID) {
+				wanted = append(wanted, move.ShardID)
+			}
+		}
+		if quiet && len(wanted) == 0 && h.seenIn(p.view) {
+			return h.lost()
+		}
+		err := p.createImplied(ctx)
+		if err == nil {
+			err = inParallel(ctx, wanted, func(ctx context.Context, shardID string) error { return h.take(ctx, lease.Key(p.id, shardID), p.view) })
+		}
+		if err != nil {
+			return err
+		}
+		wait := time.Until(h.quietFrom())
+		if wait > 0 {
+			p.group.Notify("Holding the leases for %v, until their old owners have surely stopped", wait.Round(time.Second))
+		}
+		// Even with no owner to wait for, a scan needs a moment to show the writes.
+		if err := ops.Sleep(ctx, max(wait, p.group.Failover/40)); err != nil {
+			return err
+		}
+	}
+	return errors.New("the stream's shards or leases keep changing: try again once resharding is over")
+}
+
+// createImplied gives every listed shard a lease, parents first. That changes
+// nothing by itself. But the workers infer what a shard without a lease needs from
+// its relatives' positions, and those are about to change.
+func (p *Plan) createImplied(ctx context.Context) error {
+	generation := p.generation()
+	slices.SortFunc(p.survey.implied, func(a, b lease.Lease) int { return cmp.Compare(a.ShardID, b.ShardID) })
+	for _, l := range p.survey.implied {
+		l.Origin = p.origin(time.Time{}, generation)
+		_, err := fault.Persist(ctx, func(ctx context.Context) (struct{}, error) { return struct{}{}, p.group.Store.Create(ctx, l) })
+		if err != nil && !errors.Is(err, lease.ErrConflict) {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p *Plan) origin(startAt time.Time, generation int64) lease.Origin {
+	return lease.Origin{StreamARN: p.Stream.ARN, StreamCreated: p.Stream.Created, StartAt: startAt, Generation: generation}
+}
+
+func (p *Plan) generation() (highest int64) {
+	for _, l := range p.survey.leases {
+		highest = max(highest, l.Generation)
+	}
+	return highest
+}

@@ -1,0 +1,195 @@
+// Package tail follows a stream with no table and no lease.
+package tail
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/service/kinesis"
+
+	"github.com/millrace/millrace/connector"
+	"github.com/millrace/millrace/internal/budget"
+	"github.com/millrace/millrace/internal/fault"
+	"github.com/millrace/millrace/internal/lineage"
+	"github.com/millrace/millrace/internal/ops"
+	"github.com/millrace/millrace/internal/reader"
+	"github.com/millrace/millrace/lease"
+)
+
+const (
+	// pollInterval leaves four of a shard's five reads a second to its consumers.
+	pollInterval = time.Second
+	memoryLimit  = 64 << 20
+)
+
+// Request says what to follow. Its functions are called one at a time.
+type Request struct {
+	Topic lineage.Topic
+	Since ops.Place
+	// Count ends the tail after that many records. Zero means never.
+	Count uint
+	// Emit gets consecutive records of one shard. An error ends the tail.
+	Emit func(records []connector.Record) error
+	// Warn is told of a fault that the tail will try to get past.
+	Warn func(error)
+}
+
+// event is a page or a fault, from the reader of one shard.
+type event struct {
+	shardID string
+	page    reader.Page
+	err     error
+	share   *budget.Share
+}
+
+type follower struct {
+	Request
+	client  *kinesis.Client
+	stream  lineage.Stream
+	since   time.Time
+	budget  *budget.Budget
+	events  chan event
+	readers sync.WaitGroup
+
+	shards []lineage.Shard
+	// ended has an entry for each shard that was started.
+	ended   map[string]bool
+	warned  time.Time
+	emitted uint
+}
+
+func (f *follower) satisfied() bool { return f.Count > 0 && f.emitted == f.Count }
+
+// Follow emits a stream's records, each shard's after those of its parents, until
+// the count is reached, ctx ends or a fault needs an operator.
+func Follow(ctx context.Context, client *kinesis.Client, request Request) error {
+	stream, err := lineage.Describe(ctx, client, request.Topic)
+	if err != nil {
+		return err
+	}
+	start, err := request.Since.In(stream)
+	if err != nil {
+		return err
+	}
+	if start.Position == lease.Latest() {
+		start.At = stream.Now
+	}
+	f := &follower{
+		Request: request, client: client, stream: stream, since: start.At,
+		budget: budget.New(memoryLimit), events: make(chan event), ended: map[string]bool{},
+	}
+	if f.shards, err = lineage.List(ctx, client, f.Topic, f.since); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer func() { cancel(); f.readers.Wait() }()
+	for f.startReady(ctx); ; {
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case e := <-f.events:
+			if err := f.handle(ctx, e); err != nil || f.satisfied() {
+				return err
+			}
+		}
+	}
+}
+
+func (f *follower) handle(ctx context.Context, e event) error {
+	if e.err != nil {
+		return f.failed(ctx, e)
+	}
+	if e.page.Gap {
+		f.Warn(fmt.Errorf("%s: records may have expired before they were read", e.shardID))
+	}
+	if len(e.page.Records) > 0 {
+		partition := &connector.Partition{Stream: f.stream.Name, StreamARN: f.stream.ARN, StreamCreated: f.stream.Created, ShardID: e.shardID}
+		records := make([]connector.Record, len(e.page.Records))
+		for i, r := range e.page.Records {
+			records[i] = connector.Record{
+				Partition: partition, Sequence: r.Sequence, SubSequence: r.SubSequence,
+				Key: r.Key, Arrived: r.Arrived, Data: r.Data, UUID: r.UUID, Metadata: r.Metadata,
+			}
+		}
+		if f.Count > 0 {
+			records = records[:min(uint(len(records)), f.Count-f.emitted)]
+		}
+		f.emitted += uint(len(records))
+		if err := f.Emit(records); err != nil || f.satisfied() {
+			return err
+		}
+		e.share.Release(e.page.Bytes)
+	}
+	if !e.page.Ended {
+		return nil
+	}
+	e.share.Close()
+	f.ended[e.shardID] = true
+	// A listing can lag behind a reshard.
+	for attempt := 0; len(lineage.Children(f.shards, e.shardID)) < max(1, len(e.page.Children)); attempt++ {
+		const patience = 30
+		if attempt == patience {
+			return fmt.Errorf("%s has ended, but Kinesis does not list its children", e.shardID)
+		}
+		err := ops.Sleep(ctx, time.Duration(min(attempt, 1))*time.Second)
+		if err == nil {
+			f.shards, err = lineage.List(ctx, f.client, f.Topic, f.since)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	f.startReady(ctx)
+	return nil
+}
+
+func (f *follower) failed(ctx context.Context, e event) error {
+	const quiet = 10 * time.Second
+	err := fmt.Errorf("read %s: %w", e.shardID, fault.Explain(e.err))
+	if fault.Denied(err) || fault.NotFound(err) {
+		return err
+	}
+	if time.Since(f.warned) > quiet && ctx.Err() == nil {
+		f.warned = time.Now()
+		f.Warn(err)
+	}
+	return nil
+}
+
+// startReady starts each shard whose listed parents have ended.
+func (f *follower) startReady(ctx context.Context) {
+	pending := map[string]bool{}
+	for _, s := range f.shards {
+		pending[s.ID] = !f.ended[s.ID]
+	}
+	for _, s := range f.shards {
+		if _, started := f.ended[s.ID]; !started && !slices.ContainsFunc(s.Parents, func(id string) bool { return pending[id] }) {
+			f.ended[s.ID] = false
+			f.readers.Go(func() { f.read(ctx, s.ID) })
+		}
+	}
+}
+
+func (f *follower) read(ctx context.Context, shardID string) {
+	options := reader.Options{
+		Source: reader.Source{Client: f.client, StreamName: f.stream.Name}, ShardID: shardID,
+		After: lease.TrimHorizon(), StartAt: f.since, Retention: f.stream.Retention, PollInterval: pollInterval, Share: f.budget.Share(),
+	}
+	if _, streamARN := f.Topic.Address(); streamARN != nil {
+		options.StreamARN = *streamARN
+	}
+	shard := reader.Open(options)
+	defer shard.Close()
+	for ended := false; !ended; {
+		page, err := shard.Next(ctx)
+		select {
+		case f.events <- event{shardID, page, err, options.Share}:
+			ended = page.Ended
+		case <-ctx.Done():
+			return
+		}
+	}
+}
