@@ -10,6 +10,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/credentials"
 	"github.com/aws/aws-sdk-go-v2/service/kinesis"
 
+	"github.com/millrace/millrace/cluster"
 	"github.com/millrace/millrace/connector"
 )
 
@@ -196,4 +197,35 @@ func ExampleSubscriber_Err() {
 		fmt.Println("the stream is gone")
 	}
 	// Output: the stream is gone
+}
+
+// ownerWatcher is a cluster.Publisher that reports the leases that have an owner.
+type ownerWatcher chan string
+
+func (w ownerWatcher) Publish(_ *cluster.Image, delta cluster.Delta) error {
+	for _, l := range delta.Leases {
+		if l.Owner != "" {
+			select {
+			case w <- l.Owner + " has " + l.ShardID:
+			default: // the example reads only the first
+			}
+		}
+	}
+	return nil
+}
+
+func (ownerWatcher) Close() {}
+
+func ExampleSubscriber_Watch() {
+	_, config := inMemory()
+	config.WorkerID = "till-1"
+	sub := mustGet(connector.NewSubscriber(config, nil))
+	defer sub.Close()
+	owners := make(ownerWatcher, 1)
+	stop := sub.Watch(owners)
+	defer stop()
+
+	subscribeTo(sub, "orders")
+	fmt.Println(<-owners)
+	// Output: till-1 has shardId-000000000000
 }

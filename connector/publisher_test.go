@@ -273,3 +273,14 @@ func TestAPublishersSettingsAreChecked(t *testing.T) {
 	_, err = connector.NewPublisher(connector.PublisherConfig{Timeout: -1}, nil)
 	assert.ErrorContains(t, err, "must not be negative")
 }
+
+func TestPublishFillsAThrottledShard(t *testing.T) {
+	simulate(t, 1, func(r *rig) {
+		r.kinesis = kinesistest.New(kinesistest.Options{RateLimits: true})
+		require.NoError(r.t, r.kinesis.CreateStream(topic, 1))
+		start := time.Now()
+		require.NoError(r.t, r.publisher(rawPublishing).Publish(topic, r.nextMessages(2500, 2)...))
+		assert.Len(r.t, r.storedIn(topic, 0), 5000)
+		assert.InDelta(r.t, 4.5, time.Since(start).Seconds(), 1, "a shard takes 1,000 records a second")
+	})
+}

@@ -1,0 +1,190 @@
+// Command fleet measures what scaling, deploys and crashes cost a group of real
+// `millrace run` processes with default settings. Run it from inside the module:
+//
+//	go run ./internal/bench/fleet
+//
+// It exits non-zero if a record is lost, out of order or wrongly repeated. Times
+// depend on the machine, so they are only printed.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"runtime"
+	"syscall"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/millrace/millrace/internal/local"
+)
+
+const (
+	stream = "bench"
+	shards = 8
+	// pollInterval is the least that five reads a second allow. The default is just above it.
+	pollInterval = 200 * time.Millisecond
+	// settle keeps an event's aftermath in its own row.
+	settle = 3 * time.Second
+)
+
+func main() {
+	if err := run(); err != nil {
+		fmt.Fprintln(os.Stderr, "fleet:", err)
+		os.Exit(1)
+	}
+}
+
+func run() (err error) {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Minute)
+	defer cancel()
+
+	servers, err := local.Start(local.Options{RateLimits: true})
+	if err != nil {
+		return err
+	}
+	defer servers.Close()
+	if err := servers.Kinesis.CreateStream(stream, shards); err != nil {
+		return err
+	}
+	f, err := newFleet(ctx, servers.Endpoints)
+	if err != nil {
+		return err
+	}
+	defer func() { err = f.close(err) }()
+
+	t := &traffic{kinesis: servers.Kinesis}
+	running, ctx := errgroup.WithContext(ctx)
+	running.Go(func() error { return t.write(ctx) })
+	running.Go(func() error { return t.read(ctx, f.output.Name()) })
+	running.Go(func() error {
+		defer cancel()
+		return script{f, t}.play(ctx)
+	})
+	return running.Wait()
+}
+
+type script struct {
+	fleet   *fleet
+	traffic *traffic
+}
+
+func (s script) play(ctx context.Context) error {
+	fmt.Printf("%d shards, %d records/s, %s/%s, %d cores\n\n", shards, shards*time.Second/writePeriod, runtime.GOOS, runtime.GOARCH, runtime.NumCPU())
+	if _, err := s.observe(ctx, func() error { return s.fleet.grow(1) }); err != nil {
+		return err
+	}
+	fmt.Println("| Event | Balanced after | Longest pause | Repeats | Of them checkpointed | Out of order |\n|---|---|---|---|---|---|")
+	err := s.row(ctx, "No event", false, func() error { return nil })
+	if err == nil {
+		err = s.row(ctx, "1 to 3 workers", false, func() error { return s.fleet.grow(3) })
+	}
+	if err != nil {
+		return err
+	}
+	// The oldest follower goes each time, so the first three steps are a rolling restart.
+	for _, step := range []struct{ leader, crash bool }{{false, false}, {false, false}, {true, false}, {false, true}, {true, true}} {
+		if err := s.replace(ctx, step.leader, step.crash); err != nil {
+			return err
+		}
+	}
+
+	s.traffic.stopped.Store(true)
+	if err := sleep(ctx, settle); err != nil {
+		return err
+	}
+	counts := s.traffic.ledger.Counts()
+	fmt.Printf("\n%d records written, %d lost, %d out of key order\n", counts.Written, counts.Missing, counts.Disordered)
+	if counts.Missing+counts.Disordered+counts.Unknown > 0 {
+		return fmt.Errorf("wrong deliveries: %+v", counts)
+	}
+	return nil
+}
+
+// replace stops one of three workers, and then starts another.
+func (s script) replace(ctx context.Context, leader, crash bool) error {
+	victim, err := s.fleet.pick(ctx, leader)
+	if err != nil {
+		return err
+	}
+	name, signal := "SIGTERM", syscall.SIGTERM
+	if crash {
+		name, signal = "SIGKILL", syscall.SIGKILL
+	}
+	role := map[bool]string{true: "the leader", false: "a follower"}[leader]
+	err = s.row(ctx, name+" of "+role, crash, func() error {
+		if err := s.fleet.stop(victim, signal); err != nil {
+			return err
+		}
+		checkpoints, err := s.fleet.checkpoints(ctx)
+		s.traffic.checkpoints.Store(&checkpoints)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return s.row(ctx, "2 to 3 workers", false, func() error { return s.fleet.grow(3) })
+}
+
+func (s script) row(ctx context.Context, name string, mayRepeat bool, event func() error) error {
+	before := s.traffic.ledger.Counts()
+	balanced, err := s.observe(ctx, event)
+	if err != nil {
+		return fmt.Errorf("%s: %w", name, err)
+	}
+	after, slowest, checkpointed := s.traffic.ledger.Counts(), time.Duration(s.traffic.slowest.Load()), s.traffic.checkpointed.Load()
+	repeats := after.Repeats - before.Repeats
+	fmt.Printf("| %s | %.1f s | %.2f s | %d | %d | %d |\n",
+		name, balanced.Seconds(), max(0, slowest-pollInterval).Seconds(), repeats, checkpointed, after.Disordered-before.Disordered)
+	if checkpointed > 0 || repeats > 0 && !mayRepeat {
+		return errors.New(name + " repeated records that it should not have")
+	}
+	return nil
+}
+
+// observe causes an event and waits until its effects are over. It returns how long
+// the group took to be balanced.
+func (s script) observe(ctx context.Context, event func() error) (time.Duration, error) {
+	s.traffic.slowest.Store(0)
+	s.traffic.checkpointed.Store(0)
+	start := time.Now()
+	if err := event(); err != nil {
+		return 0, err
+	}
+	if err := await(ctx, "balance", func() (bool, error) { return s.fleet.balanced(ctx) }); err != nil {
+		return 0, err
+	}
+	balanced := time.Since(start)
+	if err := sleep(ctx, settle); err != nil {
+		return 0, err
+	}
+	settled := time.Now()
+	return balanced, await(ctx, "every shard to catch up", func() (bool, error) { return s.traffic.readThrough(settled), nil })
+}
+
+func await(ctx context.Context, what string, done func() (bool, error)) error {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	for {
+		if ok, err := done(); ok || err != nil {
+			return err
+		}
+		if err := sleep(ctx, 50*time.Millisecond); err != nil {
+			return fmt.Errorf("waiting for %s: %w", what, err)
+		}
+	}
+}
+
+func sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(d):
+		return nil
+	}
+}

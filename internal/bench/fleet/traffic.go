@@ -1,0 +1,114 @@
+package main
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strconv"
+	"sync/atomic"
+	"time"
+
+	"github.com/millrace/millrace/internal/ledger"
+	"github.com/millrace/millrace/kinesistest"
+	"github.com/millrace/millrace/lease"
+)
+
+const (
+	// writePeriod is the time between a shard's records, and so the precision of a pause.
+	writePeriod  = 20 * time.Millisecond
+	keysPerShard = 10
+)
+
+// traffic writes the records, and checks and times their deliveries.
+type traffic struct {
+	kinesis *kinesistest.Server
+	ledger  ledger.Ledger
+	stopped atomic.Bool
+
+	// slowest is the longest time from a record's arrival to its first delivery.
+	slowest atomic.Int64
+	// latest is the arrival, in Unix nanoseconds, of each shard's last new record.
+	latest [shards]atomic.Int64
+	// checkpointed counts the repeats that checkpoints should have prevented.
+	checkpoints  atomic.Pointer[map[string]lease.Position]
+	checkpointed atomic.Int64
+}
+
+func (t *traffic) write(ctx context.Context) error {
+	start := time.Now()
+	for round := 0; !t.stopped.Load() && sleep(ctx, time.Until(start.Add(time.Duration(round)*writePeriod))) == nil; round++ {
+		for shard := range shards {
+			key := fmt.Sprintf("key-%d-%d", shard, round%keysPerShard)
+			data := strconv.Itoa(t.ledger.Write(key))
+			if _, err := t.kinesis.PutToShard(stream, fmt.Sprintf("shardId-%012d", shard), key, []byte(data)); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// read follows the workers' output until ctx ends.
+func (t *traffic) read(ctx context.Context, path string) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	lines := bufio.NewReader(file)
+	var line []byte
+	for {
+		more, err := lines.ReadBytes('\n')
+		line = append(line, more...)
+		switch {
+		case err == nil:
+			if err := t.note(line); err != nil {
+				return fmt.Errorf("output line %q: %w", line, err)
+			}
+			line = line[:0]
+		case !errors.Is(err, io.EOF):
+			return err
+		case sleep(ctx, 5*time.Millisecond) != nil:
+			return nil
+		}
+	}
+}
+
+func (t *traffic) note(line []byte) error {
+	var r struct {
+		Shard, Key, Sequence string
+		Partition            int
+		Arrived              time.Time
+		Data                 []byte
+	}
+	if err := json.Unmarshal(line, &r); err != nil {
+		return err
+	}
+	number, err := strconv.Atoi(string(r.Data))
+	if err != nil {
+		return err
+	}
+	if t.ledger.Deliver(r.Key, number) {
+		if wait := int64(time.Since(r.Arrived)); wait > t.slowest.Load() {
+			t.slowest.Store(wait)
+		}
+		t.latest[r.Partition].Store(r.Arrived.UnixNano())
+	} else if stored := t.checkpoints.Load(); stored != nil && (lease.Position{Sequence: r.Sequence}).Compare((*stored)[r.Shard]) <= 0 {
+		t.checkpointed.Add(1)
+	}
+	return nil
+}
+
+// readThrough reports whether every shard has delivered a record that arrived after a time.
+func (t *traffic) readThrough(when time.Time) bool {
+	for shard := range t.latest {
+		if t.latest[shard].Load() < when.UnixNano() {
+			return false
+		}
+	}
+	return true
+}
