@@ -21,6 +21,10 @@ type Start struct {
 // to the time it first pinned, and one that has read anything skips nothing.
 func StartOf(leases Leases) (start Start, decided bool) {
 	for _, l := range leases {
+		if l.StreamARN != "" && l.StartAt.IsZero() {
+			// Any time on the other leases comes from a rewind of those alone.
+			return Start{Position: lease.TrimHorizon()}, true
+		}
 		if !l.StartAt.IsZero() && (start.At.IsZero() || l.StartAt.Before(start.At)) {
 			start = Start{Position: lease.Latest(), At: l.StartAt}
 		}

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 
@@ -84,5 +85,29 @@ func TestObsolete(t *testing.T) {
 		}
 		slices.Sort(got)
 		assert.Equal(t, test.want, strings.Join(got, ""), name)
+	}
+}
+
+func TestStartOf(t *testing.T) {
+	at := time.Unix(1_000_000, 0)
+	row := func(checkpoint lease.Position, origin lease.Origin) lease.Lease {
+		return lease.Lease{Progress: lease.Progress{Checkpoint: checkpoint}, Origin: origin}
+	}
+	read, oldest := lease.Position{Sequence: "7"}, lineage.Start{Position: lease.TrimHorizon()}
+	pinned, unpinned := lease.Origin{StreamARN: "arn", StartAt: at}, lease.Origin{StreamARN: "arn"}
+	for name, test := range map[string]struct {
+		leases  lineage.Leases
+		want    lineage.Start
+		decided bool
+	}{
+		"no leases":               {nil, oldest, false},
+		"Java is creating them":   {lineage.Leases{"a": row(lease.Latest(), lease.Origin{})}, oldest, false},
+		"Java has read something": {lineage.Leases{"a": row(read, lease.Origin{})}, oldest, true},
+		"latest was pinned":       {lineage.Leases{"a": row(read, pinned)}, lineage.Start{Position: lease.Latest(), At: at}, true},
+		"one shard alone rewound": {lineage.Leases{"a": row(read, unpinned), "b": row(lease.AtTimestamp(), pinned)}, oldest, true},
+	} {
+		start, decided := lineage.StartOf(test.leases)
+		assert.Equal(t, test.want, start, name)
+		assert.Equal(t, test.decided, decided, name)
 	}
 }
