@@ -43,7 +43,7 @@ pipelines:
     stream: [orders, refunds]
     group: billing
     sink: stdout
-    start: 2025-01-31T09:00:00Z
+    start: 2025-01-31 09:00:00Z
     memory_limit: 1.5GiB
     batch_records: ${NUMBER}
     unmarshal: cloudwatch-logs
@@ -90,17 +90,18 @@ func TestMistakes(t *testing.T) {
 	with := func(line string) string { return minimal + "    " + line }
 	sink := func(text string) string { return strings.Replace(minimal, "stdout", text, 1) }
 	for text, want := range map[string]string{
-		"# nothing":                          "p.yaml is empty",
-		"pipelines: []":                      "p.yaml:1: no pipelines",
-		"pipelines:\n  stream: orders":       "p.yaml:1: pipelines: expected a list",
-		"pipeline:\n  - stream: orders":      "p.yaml:1: pipeline: unknown key: expected pipelines",
-		"pipelines:\n  - orders":             "p.yaml:2: expected a pipeline",
-		"pipelines:\n  - &a {<<: *a}":        "p.yaml:2: no stream",
-		"pipelines:\n\t- stream: orders":     "p.yaml:2: found character that cannot start any token",
-		minimal + "---\n" + minimal:          "p.yaml:5: a second YAML document",
-		with("failover-time: 1s"):            "p.yaml:5: failover-time: unknown key: expected failover_time",
-		with("colour: red"):                  "p.yaml:5: colour: unknown key: expected one of name, stream, group",
-		with("group: again"):                 "p.yaml:5: group: already set on line 3",
+		"# nothing":                      "p.yaml is empty",
+		"pipelines: []":                  "p.yaml:1: no pipelines",
+		"pipelines:\n  stream: orders":   "p.yaml:1: pipelines: expected a list",
+		"pipeline:\n  - stream: orders":  "p.yaml:1: pipeline: unknown key: expected pipelines",
+		"pipelines:\n  - orders":         "p.yaml:2: expected a pipeline",
+		"pipelines:\n  - &a {<<: *a}":    "p.yaml:2: no stream",
+		"pipelines:\n\t- stream: orders": "p.yaml:2: found character that cannot start any token",
+		minimal + "---\n" + minimal:      "p.yaml:5: a second YAML document",
+		with("failover-time: 1s"):        "p.yaml:5: failover-time: unknown key: expected failover_time",
+		with("colour: red"):              "p.yaml:5: colour: unknown key: expected one of name, stream, group",
+		with("group: again"):             "p.yaml:5: group: already set on line 3",
+		"pipelines:\n  - group: billing\n    stream: nats://u:hunter2@h": "p.yaml:3: stream: expected a stream's ARN",
 		with("start:"):                       "p.yaml:5: start: expected a value",
 		with("start: 01/02/2025"):            "p.yaml:5: start: expected oldest, latest or an RFC 3339 time",
 		with("order: [key]"):                 "p.yaml:5: order: expected a single value",

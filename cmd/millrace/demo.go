@@ -46,7 +46,7 @@ The workers log only if --log-level is given.`,
 }
 
 func (f demoFlags) run(command *cobra.Command) (err error) {
-	ctx, _ := watchStdout(command.Context())
+	ctx, _ := watchStdout(command.Context()) // so that a closed pipe leaves no files behind
 	options := demo.Options{Out: os.Stdout}
 	if command.Flags().Changed("log-level") {
 		options.Logger = newLogger()

@@ -5,6 +5,7 @@ package bridge
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -14,6 +15,8 @@ import (
 	"github.com/millrace/millrace/internal/awsenv"
 	"github.com/millrace/millrace/internal/destination"
 )
+
+var streamName = regexp.MustCompile(`^[\w.-]{1,128}$`)
 
 // Config describes one bridge.
 type Config struct {
@@ -50,7 +53,9 @@ func (c *Config) Problems() (problems []error) {
 		problems = append(problems, errors.New("a span has one parent, so parent spans need batches of one record: leave out the batch size"))
 	}
 	for i, stream := range c.Streams {
-		if slices.Contains(c.Streams[:i], stream) {
+		if !streamName.MatchString(stream) && !arn.IsARN(stream) {
+			problems = append(problems, errors.New("expected a stream's ARN, or a name of up to 128 ASCII letters, digits, '_', '-' and '.'"))
+		} else if slices.Contains(c.Streams[:i], stream) {
 			problems = append(problems, fmt.Errorf("stream %q is given twice: keep one", stream))
 		}
 	}

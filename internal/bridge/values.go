@@ -73,7 +73,7 @@ func (list) String() string { return "" }
 func start(target *connector.Start) pflag.Value {
 	const expected = "oldest, latest or an RFC 3339 time such as 2025-01-31T09:00:00Z"
 	return value[connector.Start]{target, "POSITION", expected, func(text string) (connector.Start, bool) {
-		parsed, err := connector.ParseStart(text)
+		parsed, err := connector.ParseStart(strings.Replace(text, " ", "T", 1)) // as YAML and date(1) write it
 		return parsed, err == nil
 	}}
 }
