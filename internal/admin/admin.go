@@ -52,5 +52,7 @@ func Handler(subscribers []*connector.Subscriber, metrics http.Handler) http.Han
 	if metrics != nil {
 		mux.Handle("GET /metrics", metrics)
 	}
+	mux.Handle("GET /events", newFeed(subscribers))
+	mux.Handle("GET /", page())
 	return mux
 }
