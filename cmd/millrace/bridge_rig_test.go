@@ -8,6 +8,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -36,7 +37,7 @@ func TestBridgeScripts(t *testing.T) {
 	for name, command := range map[string]func(*scriptRig, *testscript.TestScript, []string){
 		"spawn": (*scriptRig).spawn, "signal": (*scriptRig).signal, "exits": (*scriptRig).exits, "fails": (*scriptRig).fails,
 		"await": (*scriptRig).await, "capture": (*scriptRig).capture, "get": (*scriptRig).get,
-		"fault": (*scriptRig).fault, "stored": (*scriptRig).stored, "table": (*scriptRig).table, "othertable": (*scriptRig).otherTable,
+		"sts": (*scriptRig).sts, "fault": (*scriptRig).fault, "stored": (*scriptRig).stored, "table": (*scriptRig).table, "othertable": (*scriptRig).otherTable,
 	} {
 		commands[name] = func(ts *testscript.TestScript, _ bool, args []string) {
 			command(ts.Value(program).(*scriptRig), ts, args)
@@ -173,6 +174,21 @@ func (r *scriptRig) fault(_ *testscript.TestScript, args []string) {
 		}
 		return fault
 	})
+}
+
+// sts ROLE answers, in processes spawned later, each request to assume that role.
+func (r *scriptRig) sts(ts *testscript.TestScript, args []string) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+		if request.FormValue("RoleArn") != args[0] {
+			w.WriteHeader(http.StatusForbidden)
+			return
+		}
+		_, _ = io.WriteString(w, `<AssumeRoleResponse><AssumeRoleResult><Credentials>
+			<AccessKeyId>assumed</AccessKeyId><SecretAccessKey>dummy</SecretAccessKey><SessionToken>dummy</SessionToken>
+			<Expiration>2999-01-01T00:00:00Z</Expiration></Credentials></AssumeRoleResult></AssumeRoleResponse>`)
+	}))
+	ts.Defer(server.Close)
+	r.vars = append(r.vars, "AWS_ENDPOINT_URL_STS="+server.URL)
 }
 
 // stored STREAM prints the key and data of each record in the first shard.

@@ -98,13 +98,19 @@ func version() string {
 	return "(devel)"
 }
 
+// signalError is the cause of a cancellation, so it counts as one.
+type signalError struct{ os.Signal }
+
+func (e signalError) Error() string { return e.String() }
+func (signalError) Unwrap() error   { return context.Canceled }
+
 // untilSignal returns a context that ends at the first SIGINT or SIGTERM. The second ends the process.
 func untilSignal() context.Context {
 	ctx, cancel := context.WithCancelCause(context.Background())
 	signals := make(chan os.Signal, 2)
 	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
 	go func() {
-		cancel(fmt.Errorf("%w: %s", context.Canceled, <-signals))
+		cancel(signalError{<-signals})
 		number, _ := (<-signals).(syscall.Signal)
 		os.Exit(exitSignal + int(number))
 	}()

@@ -58,8 +58,8 @@ func (s *screen) intro(inputRecords int) {
 		traffic = "your " + plural(inputRecords, "record")
 	}
 	s.line("\n  %s  Kinesis → a consumer group → NATS JetStream\n", s.bold.Render("millrace demo"))
-	s.line("  %s", s.faint.Render("Kinesis, DynamoDB and NATS run in this process, with "+traffic+"."))
-	s.line("  %s\n", s.faint.Render(fmt.Sprintf("The failover time is %s, not the default 10s. A kill cuts the worker's network.", failover)))
+	s.line("  %s", s.faint.Render("Embedded Kinesis, DynamoDB and NATS, with "+traffic+"."))
+	s.line("  %s\n", s.faint.Render(fmt.Sprintf("Failover time is %s, not the default 10s. A kill cuts the worker's network.", failover)))
 }
 
 func (s *screen) heading() {
@@ -100,7 +100,7 @@ func (s *screen) shards(open []kinesistest.Shard, owners []string) string {
 }
 
 func (s *screen) verdict(c counts, took time.Duration) {
-	s.line("\n  %s", s.faint.Render("Delay is from Kinesis to NATS, polling included. JetStream drops what is resent."))
+	s.line("\n  %s", s.faint.Render("Delay is from Kinesis to NATS, with polling. JetStream drops what is resent."))
 	s.line("\n    %-26s %7s", "Written to Kinesis", grouped(c.written))
 	s.line("    %-26s %7s", "Read back from JetStream", grouped(c.stored))
 	check := func(name string, wrong int) {
