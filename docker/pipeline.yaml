@@ -1,0 +1,9 @@
+pipelines:
+  - stream: orders
+    group: orders-to-nats
+    sink:
+      url: ${NATS_URL}/orders.{partition}
+      create_stream: ORDERS
+    dead_letter: stdout
+    # One trace from producer to NATS. It costs a batch for each record.
+    parent_spans: true
