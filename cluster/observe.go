@@ -34,11 +34,26 @@ func (m *Image) Next(s Snapshot, failover time.Duration) *Image {
 	}
 	next.observeWorkers(m, s.Tables)
 	next.observeLeases(m, s.Tables[lease.LeaseTable].Leases, failover)
-	for i := range next.workers {
-		w := &next.workers[i]
-		w.Active = w.Fresh && !w.lapsed && sound(w.Worker)
-	}
+	next.judgeWorkers(m, failover)
 	return &next
+}
+
+// judgeWorkers decides who is active. A Java worker that stops leaves its row fresh
+// for a minute, so it is known sooner by the lock that it gives up, or by its silence.
+func (m *Image) judgeWorkers(before *Image, failover time.Duration) {
+	if led, ok := before.Worker(before.Lock.Owner); ok && !led.Millrace && m.Lock.Owner != led.ID && m.Version.LeaderAssigns() {
+		m.markLapsed(led.ID)
+	}
+	silent := map[string]bool{}
+	for i := range m.leases {
+		if l := &m.leases[i]; l.Foreign && l.renewed && !l.Expired && m.Provenance.ScanStarted.Sub(l.Changed) > failover/2 {
+			silent[l.ActualOwner()] = true
+		}
+	}
+	for i := range m.workers {
+		w := &m.workers[i]
+		w.Active = w.Fresh && !w.lapsed && !silent[w.ID] && sound(w.Worker)
+	}
 }
 
 func (m *Image) observeWorkers(before *Image, tables map[lease.Table]lease.Rows) {

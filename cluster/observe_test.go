@@ -80,6 +80,18 @@ func TestAWorkerWhoseLeaseExpiredGetsNoMoreUntilItReports(t *testing.T) {
 	assert.True(t, o.active())
 }
 
+func TestAStoppedJavaWorkerIsKnownBeforeItsRowGoesStale(t *testing.T) {
+	java := []lease.Worker{{ID: "w", Updated: time.Unix(1_000_000, 0)}}
+	leader := observe(lease.Rows{Workers: java, Lock: &lease.Lock{Owner: "w"}})
+	assert.True(t, leader.active())
+	leader.rows.Lock = nil
+	assert.Equal(t, 1, leader.secondsUntil(func() bool { return !leader.active() }))
+
+	follower := observe(lease.Rows{Workers: java, Leases: []lease.Lease{{ShardID: "s", Owners: lease.Owners{Owner: "w"}}}})
+	follower.rows.Leases[0].Counter++
+	assert.Equal(t, 7, follower.secondsUntil(func() bool { return !follower.active() }))
+}
+
 func TestAWorkerWithASkewedClockIsFreshWhileItsRowChanges(t *testing.T) {
 	for _, skew := range []time.Duration{-time.Hour, time.Hour} {
 		o := observe(lease.Rows{})

@@ -50,7 +50,12 @@ func Explain(err error) error {
 	if !ok || Service(err) != "kinesis" {
 		return err
 	}
+	_, unsent := errors.AsType[*smithyhttp.RequestSendError](err)
 	switch code := Code(err); {
+	case unsent:
+		return fmt.Errorf("cannot reach Kinesis: check the network, the region and AWS_ENDPOINT_URL_KINESIS: %w", err)
+	case code == "UnrecognizedClient" || code == "ExpiredToken" || code == "InvalidSignature":
+		return fmt.Errorf("AWS refused the credentials: log in again, or check AWS_PROFILE and the keys: %w", err)
 	case Denied(err):
 		return fmt.Errorf("access denied: allow kinesis:%s on the stream: %w", operation.Operation(), err)
 	case Throttled(err):

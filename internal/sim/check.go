@@ -49,7 +49,7 @@ func (h *history) begin(c *call) {
 			h.brokeLocked(keyOrder, s.id, "%s reads a child before %v of its parent %s", c.id, e, id)
 		}
 	}
-	h.calls[c] = true
+	h.calls[c], c.pass = true, s.pass
 }
 
 func (h *history) checkOrder(c *call, e *entry, earlierInBatch []int) {
@@ -84,7 +84,8 @@ func (h *history) end(c *call, acked bool) {
 	defer h.mu.Unlock()
 	delete(h.calls, c)
 	for _, number := range c.records {
-		h.records[number].acked = h.records[number].acked || acked
+		e := h.records[number]
+		e.acked = e.acked || acked && c.pass == e.shard.pass
 	}
 	if first := h.records[c.records[0]]; !acked {
 		h.noteLocked(first.shard.id, "%s nacks %v", c.id, first)
@@ -139,7 +140,7 @@ func (h *history) wrote(writer, key string, do func() error) error {
 	case row.ShardID == "":
 		h.noteLocked(s.id, "lease deleted by %s", writer)
 		s.ousted[before.ActualOwner()] = time.Now()
-		h.unreported = h.unreported && writer != "operator" // the evidence goes with the row
+		h.unreported = h.unreported && writer != operator // the evidence goes with the row
 		return nil
 	case before.ShardID == "":
 		h.noteLocked(s.id, "lease created by %s at %v", writer, row.Checkpoint)
@@ -159,8 +160,8 @@ func (h *history) checkOwners(writer string, s *shard, before lease.Lease) {
 	if row.Counter <= before.Counter {
 		h.brokeLocked(kclTables, s.id, "%s changed the owner without raising the counter", writer)
 	}
-	// In 2.x mode a worker takes leases for itself, from live owners too.
-	if h.founding != migration.Follow && row.Writer == writer {
+	// A rewind takes leases from live owners, and so does a worker in 2.x mode.
+	if writer == operator || h.founding != migration.Follow && row.Writer == writer {
 		s.ousted[old] = time.Now()
 		return
 	}
@@ -173,7 +174,15 @@ func (h *history) checkOwners(writer string, s *shard, before lease.Lease) {
 
 func (h *history) checkProgress(writer string, s *shard, before lease.Lease) {
 	row := s.row
-	if row.Checkpoint.Compare(before.Checkpoint) < 0 && row.Generation == before.Generation {
+	if writer == operator && before.ShardID != "" && row.Generation > before.Generation {
+		s.pass++
+		h.unreported = false // a rewind gives up what has expired
+		for _, e := range s.records {
+			e.acked = false
+		}
+		before = row
+	}
+	if row.Checkpoint.Compare(before.Checkpoint) < 0 {
 		h.brokeLocked(nothingLost, s.id, "%s moved the checkpoint back", writer)
 	}
 	if row.Checkpoint != before.Checkpoint && before.ShardID != "" && before.ActualOwner() != writer {
@@ -189,10 +198,10 @@ func (h *history) checkProgress(writer string, s *shard, before lease.Lease) {
 		}
 	}
 	// Java creates children only before SHARD_END. A merged one may be the other parent's to make.
-	if row.Finished() && !before.Finished() && len(s.children) == 2 && !slices.ContainsFunc(s.children, func(id string) bool { return h.shard(id).everLeased }) {
+	if writer != operator && row.Finished() && !before.Finished() && len(s.children) == 2 && !slices.ContainsFunc(s.children, func(id string) bool { return h.shard(id).accounted }) {
 		h.brokeLocked(kclTables, s.id, "%s finished the shard before any child had a lease", writer)
 	}
-	s.everLeased = true
+	s.accounted = true
 }
 
 // placed checks where a row other than a lease goes. In a group that may have 2.x

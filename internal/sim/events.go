@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/internal/group"
+	"github.com/millrace/millrace/internal/ops"
+	"github.com/millrace/millrace/internal/ops/rewind"
 	"github.com/millrace/millrace/lease"
 	"github.com/millrace/millrace/migration"
 )
@@ -31,6 +33,7 @@ func faults() []move {
 		toOne(func(w *world, p *process, _ *rand.Rand) { w.crash(p) }),
 		toOne(func(w *world, p *process, _ *rand.Rand) { w.crash(p); w.start(p.id) }),
 		deleteRow,
+		rewindToOldest,
 		outlastRetention,
 	}
 	for trouble := range troubles {
@@ -92,7 +95,7 @@ func migrate(w *world, roll *rand.Rand) {
 		}
 	}
 	if next, err := change(version.Current()); err == nil {
-		_ = version.Change(ctx, store, next, "operator") // a worker's flip may come first
+		_ = version.Change(ctx, store, next, operator) // a worker's flip may come first
 	}
 }
 
@@ -103,6 +106,23 @@ func deleteRow(w *world, roll *rand.Rand) {
 	}
 	if len(rows) > 0 {
 		_ = w.operator().Delete(context.Background(), pick(roll, rows...)) // a renewal may come first
+	}
+}
+
+// rewindToOldest is sometimes interrupted, and then run again.
+func rewindToOldest(w *world, roll *rand.Rand) {
+	g := ops.Group{Name: "billing", Store: w.operator(), Kinesis: w.kinesis.Client(), Failover: failover, Notify: func(string, ...any) {}}
+	for _, patience := range []time.Duration{between(roll, 0, 3*failover), time.Hour} {
+		ctx, cancel := context.WithTimeout(context.Background(), patience)
+		w.history.note("", "a rewind begins")
+		plan, err := rewind.Prepare(ctx, g, rewind.Request{Topic: topic})
+		if err == nil {
+			err = plan.Apply(ctx, func(rewind.Saved) error { return nil })
+		}
+		cancel()
+		if w.history.note("", "the rewind ends with error %v", err); err == nil {
+			return
+		}
 	}
 }
 

@@ -51,8 +51,11 @@ type shard struct {
 	records           []*entry
 	parents, children []string
 	// row is the lease as stored, and zero if there is none.
-	row        lease.Lease
-	everLeased bool
+	row lease.Lease
+	// pass counts the rewinds. An ack from before one does not count after it.
+	pass int
+	// accounted is set once the shard has had a lease, or has expired.
+	accounted bool
 	// ousted says when each worker last had the lease taken from under it.
 	ousted map[string]time.Time
 	// unread is when its last reader let go, and zero while it has one.
@@ -64,6 +67,7 @@ type call struct {
 	*process
 	ctx     context.Context
 	records []int
+	pass    int
 }
 
 // life is when a process started, and when it was told to stop.
@@ -123,6 +127,9 @@ func (h *history) expireAll() {
 		h.unreported = h.unreported || !e.settled() && !e.shard.row.ReadThrough.IsZero()
 		e.expired = true
 	}
+	for _, s := range h.shards {
+		s.accounted = s.accounted || len(s.children) > 0
+	}
 	h.noteLocked("", "a day has passed, and every record has expired")
 }
 
@@ -149,12 +156,16 @@ func (h *history) turn(p *process, how string) {
 	h.noteLocked("", "%s %s", p.id, how)
 }
 
-func (h *history) firstUnacked() string {
+// unaccounted names a record that is neither acked nor reported lost.
+func (h *history) unaccounted() string {
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	if h.unreported {
+		return "records have expired unread, and no worker has said so"
+	}
 	for _, e := range h.records {
 		if !e.settled() {
-			return fmt.Sprintf("%v of %s", e, e.shard.id)
+			return fmt.Sprintf("%v of %s is not acked", e, e.shard.id)
 		}
 	}
 	return ""
@@ -194,9 +205,6 @@ func (h *history) brokeLocked(p promise, shardID, format string, args ...any) {
 // verdict tells of the first broken promise, with all that happened to the group
 // before it and the latest events of the shards concerned.
 func (h *history) verdict(seed uint64) error {
-	if h.unreported {
-		h.broke(nothingLost, "", "records expired unread, and no worker said so")
-	}
 	if len(h.broken) == 0 {
 		return nil
 	}

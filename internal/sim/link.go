@@ -53,7 +53,7 @@ func (l *link) travel(ctx context.Context) error {
 }
 
 func read[T any](ctx context.Context, l *link, do func() (T, error)) (result T, err error) {
-	if _, bounded := ctx.Deadline(); !bounded && l.id != "operator" {
+	if _, bounded := ctx.Deadline(); !bounded && l.id != operator {
 		l.history.broke(noStall, "", "%s made a call with no deadline", l.id)
 		return result, errUnreachable
 	}

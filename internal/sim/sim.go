@@ -22,6 +22,7 @@ import (
 
 const (
 	topic    = "orders"
+	operator = "operator"
 	failover = 10 * time.Second
 	// ConvergenceBound is how long a healed group has to deliver everything, hold
 	// every lease, agree on a leader and report itself ready.
@@ -116,8 +117,8 @@ func (w *world) converge() {
 
 // unconverged names one way in which the group is not yet well.
 func (w *world) unconverged() string {
-	if missing := w.history.firstUnacked(); missing != "" {
-		return missing + " is not acked"
+	if unaccounted := w.history.unaccounted(); unaccounted != "" {
+		return unaccounted
 	}
 	reading, leaders := map[string]string{}, map[string]bool{}
 	for _, p := range w.live() {
@@ -149,6 +150,7 @@ func (w *world) shutDown() {
 		w.stop(p)
 	}
 	w.background.Wait()
+	time.Sleep(w.slowest) // a batch handler can outlive its subscription
 }
 
 func (w *world) image() *cluster.Image {
@@ -174,4 +176,4 @@ func (w *world) all() (all []*process) {
 func (w *world) nextID() string { return fmt.Sprint("w", len(w.all())) }
 
 // operator is the way to the store for those who are not workers. It has no faults.
-func (w *world) operator() lease.Store { return &link{world: w, Store: w.store, id: "operator"} }
+func (w *world) operator() lease.Store { return &link{world: w, Store: w.store, id: operator} }

@@ -57,8 +57,12 @@ func (l *link) thaw() {
 
 func (w *world) kinesisFault(request kinesistest.Request) kinesistest.Fault {
 	w.mu.Lock()
-	l := w.processes[request.AccessKeyID].link
+	p := w.processes[request.AccessKeyID]
 	w.mu.Unlock()
+	if p == nil {
+		return kinesistest.Fault{} // the operator
+	}
+	l := p.link
 	l.thaw()
 	switch {
 	case l.dead.Load():
