@@ -93,7 +93,7 @@ func newFleet(image *cluster.Image, weights map[string]float64, leaving string, 
 		switch {
 		case l.InHandoff() && l.Foreign && image.Provenance.ScanStarted.Sub(l.OwnedSince) > handoffDeadline:
 			f.overdue = append(f.overdue, s.key)
-		case !l.InHandoff() && !l.Unclaimed():
+		case !l.InHandoff() && !l.Unclaimed() && !l.Unadopted():
 			owner.movable = append(owner.movable, s)
 		}
 	}

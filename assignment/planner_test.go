@@ -94,6 +94,14 @@ func TestAHandoffThatJavaNeverCompletesIsForced(t *testing.T) {
 	assert.Equal(t, "w0", moves[0].To)
 }
 
+func TestNoHandoffIsAskedOfJavaBeforeItHasAdoptedTheLease(t *testing.T) {
+	g, plan := newGroup(2, 0, 0), planner()
+	g.workers[0].Millrace = false
+	g.give("w0")
+	assert.Zero(t, g.run(1, plan))
+	assert.Equal(t, 1, g.run(1, plan), "Java has now been seen to renew")
+}
+
 func TestHandoverEvensOutTheWorkersThatStay(t *testing.T) {
 	g := newGroup(3, repeat(6, 0)...)
 	g.give("w0", "w0", "w0", "w0", "w1", "w1")

@@ -80,6 +80,10 @@ type Lease struct {
 // Key is the lease's key in its table.
 func (l Lease) Key() string { return l.key }
 
+// Unadopted reports whether the lease names a Java worker that may not know it yet.
+// That worker would never complete a handoff.
+func (l Lease) Unadopted() bool { return l.Foreign && !l.renewed }
+
 // Available reports whether the shard has records to read and nobody to read them.
 func (l Lease) Available() bool { return !l.Finished() && !l.Blocked && (l.Owner == "" || l.Expired) }
 

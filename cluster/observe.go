@@ -184,7 +184,7 @@ func (l *Lease) allowance(failover time.Duration) time.Duration {
 		return max(time.Second, failover/5)
 	case l.Writer == l.ActualOwner() && l.Failover > 0:
 		return l.Failover
-	case l.Foreign && !l.renewed:
+	case l.Unadopted():
 		// Java adopts a lease without writing, and its first renewal can take
 		// longer than the failover time.
 		return 2 * failover
