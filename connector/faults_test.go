@@ -208,3 +208,48 @@ func TestThreeGroupsShareAShardsReadLimit(t *testing.T) {
 		}
 	})
 }
+
+func TestAHookThatHangsIsAStall(t *testing.T) {
+	hang := func(ctx context.Context, _ connector.Partition) { <-ctx.Done() }
+	for name, hooks := range map[string]connector.PartitionHooks{"Assigned": {Assigned: hang}, "Ended": {Ended: hang}} {
+		simulate(t, 1, func(r *rig) {
+			w := r.start("w", r.ack, func(c *connector.SubscriberConfig) { c.Hooks = hooks })
+			r.split(0)
+			time.Sleep(time.Minute)
+			assert.Contains(r.t, r.lease(0).Stall, name)
+			assert.False(r.t, w.Health().Ready)
+		})
+	}
+}
+
+func TestSubscribeOutlastsBrokenConnections(t *testing.T) {
+	for _, broken := range []kinesistest.Fault{{Truncate: true}, {LoseReply: true}} {
+		simulate(t, 1, func(r *rig) {
+			var calls atomic.Int32
+			r.kinesis.SetHook(func(call kinesistest.Request) kinesistest.Fault {
+				if call.Operation == "ListShards" && calls.Add(1) <= 4 {
+					return broken
+				}
+				return kinesistest.Fault{}
+			})
+			r.put(5)
+			r.start("w", r.ack)
+			time.Sleep(time.Second)
+			assert.Zero(r.t, r.complete())
+		})
+	}
+}
+
+func TestTwoWorkersWithOneIDAreReported(t *testing.T) {
+	simulate(t, 1, func(r *rig) {
+		first := r.start("twin", r.ack)
+		time.Sleep(5 * time.Second)
+		r.start("twin", r.ack)
+		time.Sleep(10 * time.Second)
+		var faults string
+		for len(first.Faults()) > 0 {
+			faults += (<-first.Faults()).Error()
+		}
+		assert.Contains(r.t, faults, "same worker id")
+	})
+}

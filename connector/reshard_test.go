@@ -246,3 +246,26 @@ func TestFanOutFinishesAParentWhoseLastEventIsLost(t *testing.T) {
 		assert.Zero(r.t, r.complete())
 	})
 }
+
+func TestAChildThatKinesisDoesNotKnowYetIsNotTakenForExpired(t *testing.T) {
+	for _, fanOut := range []bool{false, true} {
+		simulate(t, 1, func(r *rig) {
+			w := r.start("w", r.ack, func(c *connector.SubscriberConfig) { c.FanOut.Enabled = fanOut })
+			r.kinesis.SetHook(func(call kinesistest.Request) (f kinesistest.Fault) {
+				if call.Operation == "ListShards" {
+					f.HideShards = []string{shardID(1), shardID(2)}
+				} else if call.Shard > shardID(0) {
+					f.Error = "ResourceNotFoundException"
+				}
+				return f
+			})
+			r.split(0)
+			r.put(20)
+			time.Sleep(3 * time.Second)
+			r.kinesis.SetHook(nil)
+			time.Sleep(time.Minute)
+			assert.NoError(r.t, w.Err())
+			assert.Zero(r.t, r.complete())
+		})
+	}
+}

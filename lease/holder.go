@@ -13,6 +13,9 @@ import (
 // ErrLost means that a holder may no longer read its shard or write its lease.
 var ErrLost = errors.New("lease lost")
 
+// ErrSameID is an [ErrLost] whose cause is another process with the holder's id.
+var ErrSameID = fmt.Errorf("%w to another process with the same worker id: give each its own, or they will keep taking each other's shards", ErrLost)
+
 // Holder is one worker's hold on one lease. It fences itself: the hold ends
 // shortly before anyone else could take the lease, unless a write extends it.
 //
@@ -77,7 +80,10 @@ func (h *Holder) Context() context.Context { return h.held }
 // Valid reports whether the shard may be read at this instant. Unlike Context it
 // needs no timer to fire, so it is right even as a frozen process wakes up.
 func (h *Holder) Valid() bool {
-	return h.held.Err() == nil && time.Until(*h.validUntil.Load()) > 0
+	if time.Until(*h.validUntil.Load()) <= 0 {
+		h.expire() // or a late reply could revive a hold whose deliveries have stopped
+	}
+	return h.held.Err() == nil
 }
 
 // Handoff is closed once the lease is known to be wanted by another worker.
@@ -183,6 +189,9 @@ func (h *Holder) End(ctx context.Context, progress Progress, last func(current L
 		}
 		select {
 		case <-ctx.Done():
+			if errors.Is(err, ErrLost) {
+				return h.Lease(), err
+			}
 			return h.Lease(), errors.Join(context.Cause(ctx), err)
 		case <-time.After(h.retryPause()):
 		}
@@ -217,7 +226,6 @@ func keepingPlace(seen Lease, progress Progress) Progress {
 // write should be built again from the newer row.
 func (h *Holder) send(ctx context.Context, w Write) error {
 	if !h.Valid() {
-		h.expire()
 		return context.Cause(h.held)
 	}
 	h.unanswered = append(h.unanswered, sentWrite{w, time.Now()})
@@ -261,7 +269,10 @@ func (h *Holder) observe(current Lease) error {
 			return nil
 		}
 	}
-	if current.Counter != h.Lease().Counter || current.ActualOwner() != h.self {
+	if current.Writer == h.self && current.Nonce != h.Lease().Nonce {
+		h.lose(ErrSameID)
+	}
+	if !(Write{Seen: h.Lease(), Guard: GuardHolder}).Allows(current) {
 		return h.lost(fmt.Sprintf("it was written by another worker and now names %q", current.ActualOwner()))
 	}
 	h.see(current)
@@ -273,10 +284,9 @@ func (h *Holder) expire() {
 }
 
 func (h *Holder) lost(why string) error {
-	err := fmt.Errorf("%w: %s", ErrLost, why)
 	h.fence.Stop()
-	h.lose(err)
-	return err
+	h.lose(fmt.Errorf("%w: %s", ErrLost, why))
+	return context.Cause(h.held)
 }
 
 // confirm extends the hold from the time at which a write was sent, since no one

@@ -125,9 +125,9 @@ func TestWriteThatLandsLate(t *testing.T) {
 
 func TestHoldEndsWhenTheRowIsTakenOrDeleted(t *testing.T) {
 	for why, change := range map[string]func(*rig){
-		`now names "b"`: func(r *rig) { r.other(lease.Take(r.row(), "b", failover)) },
-		`now names "a"`: func(r *rig) { r.other(lease.Take(r.row(), "a", failover)) }, // a process with the same id
-		"deleted":       func(r *rig) { require.NoError(r.t, r.Delete(r.t.Context(), r.row())) },
+		`now names "b"`:  func(r *rig) { r.other(lease.Take(r.row(), "b", failover)) },
+		"same worker id": func(r *rig) { r.other(lease.Take(r.row(), "a", failover)) },
+		"deleted":        func(r *rig) { require.NoError(r.t, r.Delete(r.t.Context(), r.row())) },
 	} {
 		for how, notice := range map[string]func(*rig){
 			"renewal": func(*rig) { time.Sleep(renewEvery) },

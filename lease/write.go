@@ -8,7 +8,8 @@ import (
 )
 
 // Guard says what must still be as the writer saw it. Every guard also demands
-// that the lease exists.
+// that the lease exists. The same Counter includes the same Nonce, if one was seen,
+// since a lease that is deleted and made again counts from zero again.
 type Guard int
 
 const (
@@ -78,7 +79,7 @@ func newStamp(writer string, failover time.Duration) *Stamp {
 
 // Allows reports whether w's guard holds on the current row.
 func (w Write) Allows(current Lease) bool {
-	sameCounter := current.Counter == w.Seen.Counter
+	sameCounter := current.Counter == w.Seen.Counter && (w.Seen.Nonce == "" || current.Nonce == w.Seen.Nonce)
 	sameOwners := current.Owner == w.Seen.Owner && current.CheckpointOwner == w.Seen.CheckpointOwner
 	switch w.Guard {
 	case GuardHolder:

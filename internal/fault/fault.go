@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"net"
 	"strings"
 	"time"
 
@@ -87,7 +89,10 @@ func Persist[T any](ctx context.Context, call func(ctx context.Context) (T, erro
 }
 
 func passing(err error) bool {
+	// A connection that broke, unlike one that could not be made, is no mistake in the setup.
+	socket, ok := errors.AsType[*net.OpError](err)
+	broken := ok && (socket.Op == "read" || socket.Op == "write") || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
 	response, ok := errors.AsType[*smithyhttp.ResponseError](err)
-	return Throttled(err) || errors.Is(err, context.DeadlineExceeded) || Code(err) == "ResourceInUse" ||
+	return broken || Throttled(err) || errors.Is(err, context.DeadlineExceeded) || Code(err) == "ResourceInUse" ||
 		ok && response.HTTPStatusCode() >= 500
 }

@@ -94,23 +94,43 @@ func Missing(shards []Shard, leases Leases) []Shard {
 			missing = append(missing, s)
 		}
 	}
-	// A listing can also leave out a shard between two others. An earlier shard over
-	// the same keys is an ancestor, whatever the listing says.
-	earlier := slices.Clone(missing)
-	for _, l := range leases {
-		if !l.Finished() {
-			earlier = append(earlier, Shard{ID: l.ShardID, StartingHashKey: l.StartingHashKey, EndingHashKey: l.EndingHashKey})
-		}
-	}
+	// A listing can also leave out a shard between two others.
+	earlier := append(leases.unfinished(), missing...)
 	return slices.DeleteFunc(missing, func(s Shard) bool {
 		orphan := slices.ContainsFunc(s.Parents, func(id string) bool { return leases[id].ShardID == "" })
-		return orphan && slices.ContainsFunc(earlier, func(other Shard) bool { return other.ID < s.ID && s.overlaps(other) })
+		return orphan && slices.ContainsFunc(earlier, s.descendsFrom)
 	})
 }
 
-func (s Shard) overlaps(other Shard) bool {
+// Preceded reports whether some ancestor of a lease's shard, however distant, is unfinished.
+func Preceded(l lease.Lease, leases Leases) bool {
+	return slices.ContainsFunc(leases.unfinished(), shardOf(l).descendsFrom)
+}
+
+func (leases Leases) unfinished() (shards []Shard) {
+	for _, l := range leases {
+		if !l.Finished() {
+			shards = append(shards, shardOf(l))
+		}
+	}
+	return shards
+}
+
+func shardOf(l lease.Lease) Shard {
+	return Shard{ID: l.ShardID, StartingHashKey: l.StartingHashKey, EndingHashKey: l.EndingHashKey}
+}
+
+// descendsFrom goes by keys alone: an earlier shard over some of the same keys is an ancestor.
+func (s Shard) descendsFrom(other Shard) bool {
 	atMost := func(a, b string) bool { return len(a) < len(b) || len(a) == len(b) && a <= b }
-	return other.EndingHashKey != "" && atMost(s.StartingHashKey, other.EndingHashKey) && atMost(other.StartingHashKey, s.EndingHashKey)
+	return other.ID < s.ID && other.EndingHashKey != "" && atMost(s.StartingHashKey, other.EndingHashKey) && atMost(other.StartingHashKey, s.EndingHashKey)
+}
+
+// Expired reports whether a lease's shard has left the stream's retention. One that
+// is only too new to be listed has no later shard, or still has a parent.
+func Expired(shards []Shard, l lease.Lease) bool {
+	return slices.ContainsFunc(shards, func(s Shard) bool { return s.ID > l.ShardID }) &&
+		!slices.ContainsFunc(shards, func(s Shard) bool { return s.ID == l.ShardID || slices.Contains(l.Parents, s.ID) })
 }
 
 // Children returns the listed children of a shard.

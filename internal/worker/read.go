@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/internal/fault"
+	"github.com/millrace/millrace/internal/group"
 	"github.com/millrace/millrace/internal/lineage"
 	"github.com/millrace/millrace/internal/reader"
 	"github.com/millrace/millrace/internal/window"
@@ -20,6 +21,7 @@ func (h *hold) read(ctx context.Context) (children []string, finished bool) {
 	if !h.awaitParents(ctx) || !h.hooks.CompareAndSwap(unassigned, assigned) {
 		return nil, false
 	}
+	h.set(Starting, errors.New("the Assigned hook has not returned"))
 	h.partition.Assigned(ctx)
 
 	named, ended := h.fetch(ctx)
@@ -35,7 +37,9 @@ func (h *hold) read(ctx context.Context) (children []string, finished bool) {
 	// From here on, finishing is quicker than handing over, so it gets the drain time.
 	ctx = h.flow.Context()
 	if h.hooks.Swap(unassignable) == assigned {
+		h.set(Finishing, errors.New("the Ended hook has not returned"))
 		h.partition.Ended(ctx)
+		h.set(Finishing, nil)
 	}
 	return h.createChildren(ctx, named)
 }
@@ -48,6 +52,7 @@ func (h *hold) awaitParents(ctx context.Context) bool {
 		}
 		if h.set(WaitingForParent, err); err != nil {
 			h.tableFault("look up a shard's parents", err)
+			sleep(ctx, auditGap)
 		}
 		sleep(ctx, discoveryInterval)
 	}
@@ -62,6 +67,9 @@ func (sub *subscription) parentsFinished(ctx context.Context, child lease.Lease)
 		if errors.Is(err, lease.ErrNotFound) && child.Checkpoint == lease.TrimHorizon() && !sub.expired(id, child.ShardID) {
 			if err := sub.audit(ctx); err != nil {
 				return false, err
+			}
+			if lineage.Preceded(child, group.LeasesOf(sub.image(), sub.id)) {
+				return false, fmt.Errorf("parent %s has no lease, and an earlier shard is still being read", id)
 			}
 			parent, err = sub.get(ctx, lease.Key(sub.id, id))
 		}
@@ -137,10 +145,10 @@ func (h *hold) readFailed(ctx context.Context, err error) (expired bool) {
 			return false
 		}
 		shards, listErr := lineage.List(ctx, h.Kinesis, h.request.Topic, time.Time{})
-		if listErr == nil && len(shards) > 0 && !slices.ContainsFunc(shards, func(s lineage.Shard) bool { return s.ID == shardID }) {
+		if listErr == nil && lineage.Expired(shards, h.holder.Lease()) {
 			return true
 		}
-		if listErr == nil && h.source.ConsumerARN != "" {
+		if h.source.ConsumerARN != "" && slices.ContainsFunc(shards, func(s lineage.Shard) bool { return s.ID == shardID }) {
 			h.fail(fmt.Errorf("fan-out consumer %s does not exist: register it again: %w", h.source.ConsumerARN, err))
 		}
 	}

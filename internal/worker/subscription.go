@@ -95,6 +95,7 @@ func (w *Worker) Subscribe(ctx context.Context, request Request, last func(failu
 	}
 	go func() {
 		defer w.running.Done()
+		defer sub.cancel(nil) // or the worker's context keeps the caller's until Close
 		sub.runAudits()
 		sub.end()
 		last(sub.err())

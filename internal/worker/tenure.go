@@ -63,6 +63,8 @@ func (t *tenure) serve(sub *subscription, holder *lease.Holder) *lease.Holder {
 	t.hold.Store(nil)
 
 	switch {
+	case errors.Is(err, lease.ErrSameID):
+		sub.Report("hold a lease", err)
 	case errors.Is(err, lease.ErrLost):
 		sub.Logger.Info("Lost a lease, and dropped its last checkpoint", sub.fields(last.ShardID).Add(watermill.LogFields{"cause": err.Error()}))
 		sub.audits.send() // in case the row was deleted

@@ -67,6 +67,9 @@ func (s *Store) Update(ctx context.Context, w lease.Write) (lease.Lease, error) 
 // there, so none can create a row.
 func guard(w lease.Write) condition {
 	sameCounter := is(attrCounter, number(w.Seen.Counter))
+	if w.Seen.Nonce != "" {
+		sameCounter = sameCounter.And(is(attrNonce, text(w.Seen.Nonce)))
+	}
 	sameOwners := is(attrOwner, optional(w.Seen.Owner, text)).And(is(attrCheckpointOwner, optional(w.Seen.CheckpointOwner, text)))
 	switch holder := w.Seen.ActualOwner(); {
 	case w.Guard == lease.GuardOwners:
