@@ -1,0 +1,132 @@
+//go:build linux
+
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+)
+
+// startTimeout is mostly for Java, which takes minutes to give itself leases.
+const startTimeout = 5 * time.Minute
+
+// result is one contender's cost over the measured period.
+type result struct {
+	perSecond float64
+	// These are for one record, or on an idle stream for one second.
+	micros, allocations, allocated float64
+	// peak is resident memory, and live is what a collection leaves of heap and stacks.
+	peak, live float64
+	p50, p99   time.Duration
+}
+
+// measure runs one contender against servers of its own.
+func measure(ctx context.Context, o *options, w workload, name string) (result, error) {
+	scratch, err := os.MkdirTemp("", "millrace-speed-")
+	if err != nil {
+		return result{}, err
+	}
+	defer os.RemoveAll(scratch)
+	j := job{workload: w, Scratch: scratch}
+	servers, err := startJob(ctx, j)
+	if err != nil {
+		return result{}, err
+	}
+	defer servers.kill()
+	if j.Servers, err = ask[endpoints](servers, ""); err != nil {
+		return result{}, err
+	}
+
+	j.Contender = name
+	if o.profiles != "" {
+		j.Profile = filepath.Join(o.profiles, w.Name+"."+name)
+	}
+	launch, warmUp, period := startJob, o.warmUp, o.period
+	if name == javaKCL {
+		moto, err := o.startMoto(ctx)
+		if err != nil {
+			return result{}, err
+		}
+		defer moto.kill()
+		launch, warmUp, period = o.startJava, javaWarmUp, max(period, javaPeriod)
+	}
+	contender, err := launch(ctx, j)
+	if err != nil {
+		return result{}, err
+	}
+	defer contender.kill()
+	if err := awaitShards(ctx, contender, w.Shards); err != nil {
+		return result{}, err
+	}
+	sleep(ctx, warmUp)
+	return observe(ctx, contender, w, period)
+}
+
+func awaitShards(ctx context.Context, contender *child, shards int) error {
+	for began := time.Now(); ; sleep(ctx, 100*time.Millisecond) {
+		s, err := ask[sample](contender, askProgress)
+		if err != nil || s.Shards == shards {
+			return err
+		}
+		if time.Since(began) > startTimeout {
+			return fmt.Errorf("only %d of %d shards were read in %v", s.Shards, shards, startTimeout)
+		}
+	}
+}
+
+func observe(ctx context.Context, contender *child, w workload, period time.Duration) (result, error) {
+	first, err := ask[sample](contender, askBegin)
+	if err != nil {
+		return result{}, err
+	}
+	// Shards are read in step, so a part of a poll interval would skew the rate.
+	sleep(ctx, max(period.Round(w.Poll), w.Poll))
+	last, err := ask[sample](contender, askEnd)
+	if err != nil {
+		return result{}, err
+	}
+	records, seconds := float64(last.Records-first.Records), (last.Clock - first.Clock).Seconds()
+	units := records
+	if w.idle() {
+		units = seconds
+	} else if records == 0 {
+		return result{}, fmt.Errorf("no record was handled in %v", period)
+	}
+	peak, err := contender.peakMemory()
+	return result{
+		perSecond:   records / seconds,
+		micros:      (last.CPU - first.CPU).Seconds() * 1e6 / units,
+		allocations: float64(last.Allocations-first.Allocations) / units,
+		allocated:   float64(last.Allocated-first.Allocated) / units,
+		peak:        peak,
+		live:        float64(last.Live),
+		p50:         last.P50,
+		p99:         last.P99,
+	}, err
+}
+
+// median picks the middle run by the figure that the workload is there for.
+func median(w workload, runs []result) result {
+	slices.SortFunc(runs, func(a, b result) int {
+		switch {
+		case w.PutRate > 0:
+			return cmp.Compare(a.p99, b.p99)
+		case slices.Contains(w.Contenders, bridge):
+			return cmp.Compare(b.perSecond, a.perSecond)
+		}
+		return cmp.Compare(a.micros, b.micros)
+	})
+	return runs[len(runs)/2]
+}
+
+func sleep(ctx context.Context, d time.Duration) {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+}

@@ -1,0 +1,61 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"encoding/binary"
+	"log"
+	"net/http/httptest"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/kinesis"
+
+	"github.com/millrace/millrace/internal/local"
+	"github.com/millrace/millrace/internal/local/localnats"
+)
+
+// serve runs a workload's servers, and answers with their addresses, until the
+// process ends.
+func serve(j job) error {
+	servers, err := local.Start(local.Options{RateLimits: j.PutRate > 0})
+	if err != nil {
+		return err
+	}
+	if err := servers.Kinesis.CreateStream(streamName, j.Shards); err != nil {
+		return err
+	}
+	at := endpoints{Endpoints: servers.Endpoints}
+	if j.PutRate > 0 {
+		go produce(servers.Kinesis.Client(), j.workload)
+	} else {
+		at.KinesisURL = httptest.NewServer(newReplay(j.workload, servers.Kinesis)).URL
+	}
+	if slices.Contains(j.Contenders, bridge) {
+		broker, err := localnats.Start(local.FreePort, j.Scratch)
+		if err != nil {
+			return err
+		}
+		at.NATSAddr = strings.TrimPrefix(broker.URL(), "nats://")
+	}
+	return answer(func(string) (endpoints, error) { return at, nil })
+}
+
+// produce puts records at an even rate. Each begins with the time before its call.
+func produce(client *kinesis.Client, w workload) {
+	for i, began := 0, time.Now(); ; i++ {
+		time.Sleep(time.Until(began.Add(time.Duration(i) * time.Second / time.Duration(w.PutRate))))
+		go func() {
+			data := make([]byte, w.Size)
+			binary.BigEndian.PutUint64(data, uint64(time.Now().UnixNano()))
+			in := &kinesis.PutRecordInput{StreamName: aws.String(streamName), PartitionKey: aws.String(strconv.Itoa(i % keys)), Data: data}
+			if _, err := client.PutRecord(context.Background(), in); err != nil {
+				log.Fatal(err)
+			}
+		}()
+	}
+}
