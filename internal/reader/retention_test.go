@@ -87,6 +87,19 @@ func TestNoGapWhileTheCheckpointIsRetained(t *testing.T) {
 	})
 }
 
+func TestGapAtTheTrimHorizonOfAShardThatWasReadBefore(t *testing.T) {
+	bothWays(t, func(r *rig) {
+		began := time.Now()
+		r.put("gone")
+		time.Sleep(time.Hour)
+		r.put("kept")
+		time.Sleep(retention - time.Second)
+		watched := r.open(reader.Options{After: lease.TrimHorizon(), StartAt: began, ReadThrough: began})
+		watched.expect(time.Second, "kept")
+		require.Equal(r, 1, watched.gaps)
+	})
+}
+
 func TestNoGapAtTheTrimHorizon(t *testing.T) {
 	bothWays(t, func(r *rig) {
 		began := time.Now()
@@ -94,7 +107,7 @@ func TestNoGapAtTheTrimHorizon(t *testing.T) {
 		time.Sleep(time.Hour)
 		r.put("kept")
 		time.Sleep(retention - time.Second)
-		p := r.open(reader.Options{After: lease.TrimHorizon(), StartAt: began, ReadThrough: began})
+		p := r.open(reader.Options{After: lease.TrimHorizon(), StartAt: began})
 		p.expect(time.Second, "kept")
 		p.readFor(2 * time.Minute)
 		require.Zero(r, p.gaps)
