@@ -36,6 +36,7 @@ public final class Speed implements ShardRecordProcessor {
 
   private static final AtomicLong records = new AtomicLong();
   private static final Set<String> shardsRead = ConcurrentHashMap.newKeySet();
+  private static volatile boolean measuring;
 
   private String shard;
   private long checkpointed = System.nanoTime();
@@ -53,7 +54,8 @@ public final class Speed implements ShardRecordProcessor {
     }).start();
 
     var questions = new BufferedReader(new InputStreamReader(System.in));
-    while (questions.readLine() != null) {
+    for (String question; (question = questions.readLine()) != null; ) {
+      measuring |= question.equals("begin");
       long cpu = ProcessHandle.current().info().totalCpuDuration().orElseThrow().toNanos();
       System.out.println("{\"Clock\":" + System.nanoTime() + ",\"CPU\":" + cpu
           + ",\"Shards\":" + shardsRead.size() + ",\"Records\":" + records + "}");
@@ -103,15 +105,21 @@ public final class Speed implements ShardRecordProcessor {
     try {
       input.checkpointer().checkpoint();
     } catch (Exception e) {
-      e.printStackTrace();
-      System.exit(1);
+      fault(e);
     }
   }
 
   @Override
   public void leaseLost(LeaseLostInput input) {
-    System.err.println("losing the lease of " + shard + " would skew the figures");
-    System.exit(1);
+    fault(new IllegalStateException("lost the lease of " + shard));
+  }
+
+  /** A slow start can cost a worker its first leases, which it then takes again. */
+  private static void fault(Exception cause) {
+    if (measuring) {
+      System.err.println("a fault would skew the figures: " + cause);
+      System.exit(1);
+    }
   }
 
   @Override

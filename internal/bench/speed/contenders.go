@@ -55,11 +55,16 @@ func (c contender) run(ctx context.Context) error {
 	}
 	ended := make(chan error)
 	go func() { ended <- cmp.Or(c.subscribe(ctx, sub), sub.Err()) }()
-	select {
-	case err := <-ended:
-		return err
-	case fault := <-sub.Faults():
-		return fmt.Errorf("a fault would skew the figures: %w", fault)
+	for {
+		select {
+		case err := <-ended:
+			return err
+		case fault := <-sub.Faults():
+			// At the start, a thousand claims at once can overwhelm the embedded DynamoDB.
+			if c.measuring.Load() {
+				return fmt.Errorf("a fault would skew the figures: %w", fault)
+			}
+		}
 	}
 }
 

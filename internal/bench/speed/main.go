@@ -61,28 +61,44 @@ func run() error {
 func benchmark(ctx context.Context, o *options, workloads []workload, out io.Writer) error {
 	fmt.Fprintf(out, "%s, %s, %d cores; %d × %v a contender\n", runtime.Version(), runtime.GOARCH, runtime.NumCPU(), o.rounds, o.period)
 	all := results{}
+	var failures []error
 	for _, w := range workloads {
 		contenders := o.chosen(w)
-		runs := map[string][]result{}
-		// Taking turns spreads a busy moment of the machine over all contenders.
-		for range o.rounds {
-			for _, name := range contenders {
-				r, err := measure(ctx, o, w, name)
-				if err != nil {
-					return fmt.Errorf("%s, %s: %w", w.Name, name, err)
-				}
-				runs[name] = append(runs[name], r)
-			}
+		switch err := all.runCase(ctx, o, w, contenders); {
+		case ctx.Err() != nil:
+			return ctx.Err()
+		case err != nil:
+			failures = append(failures, err)
+		default:
+			all.printCase(out, w, contenders)
 		}
-		for _, name := range contenders {
-			all[entry{w.Name, name}] = median(w, runs[name])
-		}
-		all.printCase(out, w, contenders)
 	}
-	if len(all) == 0 {
+	if len(all)+len(failures) == 0 {
 		return errors.New("nothing matches -cases and -only; Java also needs -kcl")
 	}
 	all.printTargets(out)
+	return errors.Join(failures...)
+}
+
+// runCase has the contenders take turns, which spreads a busy moment of the machine
+// over them all. Java takes minutes to start, so it runs once.
+func (all results) runCase(ctx context.Context, o *options, w workload, contenders []string) error {
+	runs := map[string][]result{}
+	for round := range o.rounds {
+		for _, name := range contenders {
+			if name == javaKCL && round > 0 {
+				continue
+			}
+			r, err := measure(ctx, o, w, name)
+			if err != nil {
+				return fmt.Errorf("%s, %s: %w", w.Name, name, err)
+			}
+			runs[name] = append(runs[name], r)
+		}
+	}
+	for _, name := range contenders {
+		all[entry{w.Name, name}] = median(w, runs[name])
+	}
 	return nil
 }
 

@@ -38,6 +38,8 @@ type meter struct {
 	profile string
 	handled []atomic.Int64 // by shard
 
+	measuring atomic.Bool
+
 	mu        sync.Mutex
 	latencies []time.Duration
 }
@@ -80,8 +82,10 @@ func (m *meter) answer(question string) (sample, error) {
 	latencies := m.takeLatencies()
 	switch question {
 	case askBegin:
+		m.measuring.Store(true)
 		return s, m.writeProfile(".cpu", func(f *os.File) error { return pprof.StartCPUProfile(f) })
 	case askEnd:
+		m.measuring.Store(false)
 		pprof.StopCPUProfile()
 		if slices.Sort(latencies); len(latencies) > 0 {
 			s.P50, s.P99 = latencies[len(latencies)/2], latencies[len(latencies)*99/100]
