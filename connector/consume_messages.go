@@ -75,8 +75,9 @@ func (c messageConsumer) deliver(turn *delivery.Turn, r *Record) bool {
 
 func (c messageConsumer) attempt(turn *delivery.Turn, r *Record) error {
 	msg := r.Message()
-	ctx, cancel := context.WithCancel(turn.Context())
-	defer cancel()
+	own := &messageContext{Context: turn.Context()}
+	defer own.settle()
+	var ctx context.Context = own
 	var span telemetry.Span
 	if c.telemetry.Enabled(ctx) && turn.Admit() {
 		metadata := r.Metadata

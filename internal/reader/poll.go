@@ -131,7 +131,7 @@ func (p *poller) getRecords(ctx context.Context, limit int32) (got wire.Reply, e
 	ctx, cancel := context.WithTimeout(ctx, recordsTimeout)
 	defer cancel()
 	in := &kinesis.GetRecordsInput{ShardIterator: p.iterator, Limit: &limit, StreamARN: p.streamARN()}
-	_, err = p.source.Client.GetRecords(ctx, in, oneAttempt, onSuccess(func(resp *smithyhttp.Response) error {
+	_, err = p.source.Client.GetRecords(ctx, in, oneAttempt, oneWrite, onSuccess(func(resp *smithyhttp.Response) error {
 		var err error
 		if got, p.replySize, err = p.intake.readReply(ctx, resp.Body, resp.ContentLength); err != nil {
 			_ = takeBody(resp).Close() // or the SDK would read it to its end

@@ -1,6 +1,7 @@
 package reader
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"io"
@@ -70,6 +71,23 @@ func tuneTransport(t *http.Transport) {
 
 // oneAttempt leaves retrying to the reader, which paces it and reports it.
 func oneAttempt(o *kinesis.Options) { o.Retryer = aws.NopRetryer{} }
+
+// oneWrite sends a request in one piece. net/http sends the headers ahead of a body
+// unless it can see that the body is in memory, which the SDK's wrapping hides.
+func oneWrite(o *kinesis.Options) {
+	client := o.HTTPClient
+	o.HTTPClient = smithyhttp.ClientDoFunc(func(r *http.Request) (*http.Response, error) {
+		if r.Body != nil && r.ContentLength > 0 {
+			body := make([]byte, r.ContentLength)
+			if _, err := io.ReadFull(r.Body, body); err != nil {
+				return nil, err
+			}
+			r = r.WithContext(r.Context()) // a copy, so that the SDK still closes its own body
+			r.Body = io.NopCloser(bytes.NewReader(body))
+		}
+		return client.Do(r)
+	})
+}
 
 // onSuccess has read take the place of the SDK's decoder for one call. Signing
 // and error replies stay with the SDK.

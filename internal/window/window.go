@@ -3,6 +3,7 @@
 package window
 
 import (
+	"slices"
 	"time"
 
 	"github.com/millrace/millrace/internal/record"
@@ -109,6 +110,7 @@ func (w *Window) Add(page Page) (freed int64) {
 	if w.end() == 0 && position(&page.Records[0]) != w.inherited.First {
 		w.inherited = lease.Acks{} // the marks count from a record that is gone
 	}
+	w.entries = slices.Grow(w.entries, len(page.Records))
 	for i := range page.Records {
 		r := &page.Records[i]
 		acked := marked(w.inherited.Bits, w.end()) || r.Stray && w.DropStrays
@@ -140,6 +142,7 @@ func (w *Window) Take(claim *Claim) {
 		w.claimed++
 		return
 	}
+	claim.Records = slices.Grow(claim.Records, min(len(w.entries), w.ClaimRecords))
 	bytes := 0
 	for claim.first, claim.end = w.head, w.head; claim.end < w.end(); claim.end++ {
 		e := w.at(claim.end)

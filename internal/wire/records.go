@@ -33,11 +33,17 @@ type found struct {
 	arrived       time.Time
 }
 
+// room is enough for the decoded data.
+func (f *found) room() int { return len(f.data) * 3 / 4 }
+
 // block is a run of records that are found and then copied together, into
 // buffers of the right size and while the input is still in the CPU's cache.
 type block struct {
 	found              []found
 	dataSize, textSize int
+	// spare is what the allocator added to the block before. It rounds up by as much
+	// as 8 KiB, which is filled before anything more is allocated.
+	spare []byte
 }
 
 var blocks = sync.Pool{New: func() any { return new(block) }}
@@ -45,7 +51,10 @@ var blocks = sync.Pool{New: func() any { return new(block) }}
 // records reads an array of records, and returns the memory that they retain.
 func (w *window) records() (records []record.Record, retained int64) {
 	b := blocks.Get().(*block)
-	defer blocks.Put(b)
+	defer func() {
+		b.spare = nil // it belongs to this reply's memory
+		blocks.Put(b)
+	}()
 	flush := func() {
 		if records == nil && len(b.found) > 0 {
 			// The first block shows about how many records the body holds.
@@ -58,7 +67,7 @@ func (w *window) records() (records []record.Record, retained int64) {
 			w.abort(err)
 		}
 		retained += int64(size)
-		*b = block{found: slices.Delete(b.found, 0, len(b.found))}
+		*b = block{found: slices.Delete(b.found, 0, len(b.found)), spare: b.spare}
 	}
 	w.beforeSlide = flush
 	defer func() { w.beforeSlide = nil }()
@@ -172,7 +181,7 @@ func (s *scanner) usualTimestamp() (millis int64, ok bool) {
 
 func (b *block) add(f found) {
 	b.found = append(b.found, f)
-	b.dataSize += len(f.data) * 3 / 4
+	b.dataSize += f.room()
 	b.textSize += len(f.sequence) + len(f.key)
 }
 
@@ -180,14 +189,18 @@ func (b *block) add(f found) {
 // for their contents.
 func (b *block) appendTo(records []record.Record) (_ []record.Record, size int, _ error) {
 	records = slices.Grow(records, len(b.found))
-	data := slices.Grow([]byte{}, b.dataSize)
-	data = data[:cap(data)]
 	var text strings.Builder
 	text.Grow(b.textSize)
-	size = cap(data) + text.Cap()
+	size = text.Cap()
+	data, needed := b.spare, b.dataSize
 
 	for i := range b.found {
 		f := &b.found[i]
+		if data == nil || len(data) < f.room() {
+			data = slices.Grow([]byte{}, needed)
+			data, size = data[:cap(data)], size+cap(data)
+		}
+		needed -= f.room()
 		n, err := decodeData(data, f.data)
 		if err != nil {
 			return nil, 0, fmt.Errorf("data of record %.130s: %w", f.sequence, err)
@@ -202,6 +215,7 @@ func (b *block) appendTo(records []record.Record) (_ []record.Record, size int, 
 		r.Data = data[:n:n] // an append must not reach the next record
 		data = data[n:]
 	}
+	b.spare = data
 	return records, size, nil
 }
 
