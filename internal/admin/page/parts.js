@@ -19,7 +19,7 @@ export function colourOf(worker) {
 export function workerName(worker) {
   const key = el('i', 'key');
   key.style.setProperty('--owner', colourOf(worker));
-  return el('span', '', key, worker);
+  return el('span', 'name', key, worker);
 }
 
 export const shardNumber = id => id.replace(/^shardId-0*(?=\d)/, '');

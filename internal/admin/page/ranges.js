@@ -7,7 +7,7 @@ const generationsShown = { above: 2, below: 3 };
 export const shardOfNode = new WeakMap();
 
 export function drawRanges(container, shards, matches) {
-  const width = container.clientWidth;
+  const width = Math.max(container.clientWidth, 100); // a hidden page has none
   const streams = Map.groupBy(shards, shard => shard.stream);
   container.replaceChildren(...[...streams].flatMap(([name, own]) => drawStream(name, own, width, matches)));
 }
@@ -21,8 +21,9 @@ function levelsOf(shards) {
   const finished = new Set(shards.filter(shard => shard.state === 'finished').map(shard => shard.shard));
   for (const shard of shards.toReversed()) {
     if (!levels.has(shard.shard)) levels.set(shard.shard, -1);
+    // A parent keeps its place in the range until a child takes it.
     for (const id of shard.parents.filter(id => finished.has(id))) {
-      levels.set(id, Math.min(levels.get(id) ?? 0, Math.min(0, levels.get(shard.shard)) - 1));
+      levels.set(id, Math.min(levels.get(id) ?? 0, levels.get(shard.shard) - 1));
     }
   }
   return levels;

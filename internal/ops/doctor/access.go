@@ -38,7 +38,7 @@ func (t *trial) try(ctx context.Context, action string, call func(context.Contex
 	err := call(ctx)
 	// The store follows a write whose condition failed with a read.
 	failed, ok := errors.AsType[*smithy.OperationError](err)
-	passed := ok && failed.Operation() != action
+	passed := ok && failed.Operation() == "GetItem" && action != "GetItem"
 	switch {
 	case err == nil, passed, fault.Code(err) == "DryRunOperation", slices.ContainsFunc(expected, func(e error) bool { return errors.Is(err, e) }):
 		t.allowed = append(t.allowed, action)

@@ -236,10 +236,11 @@ func (p *Plan) seize(ctx context.Context, h *holds) error {
 // nothing by itself. But the workers infer what a shard without a lease needs from
 // its relatives' positions, and those are about to change.
 func (p *Plan) createImplied(ctx context.Context) error {
-	generation := p.generation()
+	start, _ := lineage.StartOf(group.LeasesOf(p.view.Image, p.id))
+	origin := p.origin(start.At, p.generation())
 	slices.SortFunc(p.survey.implied, func(a, b lease.Lease) int { return cmp.Compare(a.ShardID, b.ShardID) })
 	for _, l := range p.survey.implied {
-		l.Origin = p.origin(time.Time{}, generation)
+		l.Origin = origin
 		_, err := fault.Persist(ctx, func(ctx context.Context) (struct{}, error) { return struct{}{}, p.group.Store.Create(ctx, l) })
 		if err != nil && !errors.Is(err, lease.ErrConflict) {
 			return err

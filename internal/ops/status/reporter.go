@@ -109,7 +109,7 @@ func (r *Reporter) list(ctx context.Context) {
 // needsRead is false where a millrace worker keeps the lease's own figure current.
 func (s *Shard) needsRead() bool {
 	l := s.Lease
-	return l.ShardID != "" && !l.Finished() && (l.Foreign || s.State == Unowned || s.State == Stalled && s.LagSeconds == nil)
+	return l.ShardID != "" && !l.Finished() && (l.Foreign || s.State == Unowned || s.Owner != "" && s.LagSeconds == nil)
 }
 
 func (r *Reporter) measure(ctx context.Context, shards []Shard) {

@@ -1,0 +1,31 @@
+import assert from 'node:assert/strict';
+import { onPage, order } from './browser.mjs';
+
+await onPage(async ({ page, see, shard, shoot }) => {
+  for (const id of 'bcde') await order('join', `worker-${id}`);
+  await see('#totals', '1000 of 1000');
+  await order('split', 300);
+  await order('block', 640);
+  await shard(1001, 'reading').waitFor();
+  await shard(640, 'stalled').waitFor();
+  await order('merge', 640, 641);
+  await shard(1002, 'waiting').waitFor();
+  await see('#shards tr:first-child', 'stalled');
+
+  const box = await page.evaluate(() => document.querySelector('.shard.stalled').getBoundingClientRect().toJSON());
+  assert.ok(box.width >= 6, 'a shard is wide enough to point at');
+  await page.mouse.move(box.x + box.width / 2, box.y + box.height / 2);
+  await see('#tip', 'shardId-000000000640');
+  await shoot('thousand');
+
+  await page.fill('#filter', '987');
+  assert.equal(await page.locator('#shards tr').count(), 1);
+  await page.fill('#filter', '');
+  const redraw = await page.evaluate(() => {
+    const began = performance.now();
+    dispatchEvent(new Event('resize'));
+    document.body.getBoundingClientRect();
+    return performance.now() - began;
+  });
+  console.log(`a redraw took ${Math.round(redraw)} ms`);
+});
