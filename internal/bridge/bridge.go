@@ -106,7 +106,7 @@ func (b *bridge) open(ctx context.Context, options Options) (err error) {
 	}
 	if options.AWSConfig != nil {
 		b.Subscriber.AWSConfig = *options.AWSConfig
-	} else if err := b.loadAWS(ctx); err != nil {
+	} else if err := b.LoadAWS(ctx); err != nil {
 		return err
 	}
 	if b.Subscriber.Telemetry.ParentSpans {
@@ -129,7 +129,8 @@ func (b *bridge) open(ctx context.Context, options Options) (err error) {
 	return nil
 }
 
-func (b *bridge) loadAWS(ctx context.Context) (err error) {
+// LoadAWS gives the Subscriber its settings for both services.
+func (b *Config) LoadAWS(ctx context.Context) (err error) {
 	if b.Subscriber.AWSConfig, err = b.AWS.Load(ctx); err != nil {
 		return err
 	}
