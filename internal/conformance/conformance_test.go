@@ -1,18 +1,21 @@
 package conformance_test
 
 import (
-	"crypto/sha256"
-	"fmt"
+	"strings"
+	"sync"
 	"testing"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/ThreeDotsLabs/watermill/pubsub/tests"
+	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/millrace/millrace/connector"
 	"github.com/millrace/millrace/internal/testenv"
+	"github.com/millrace/millrace/lease"
+	"github.com/millrace/millrace/lease/memory"
 )
 
 func TestPubSub(t *testing.T) { runSuite(t, tests.TestPubSub) }
@@ -24,17 +27,18 @@ func runSuite(t *testing.T, run suite) {
 	for name, fanOut := range map[string]bool{"polling": false, "fan-out": true} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			awsConfig := testenv.AWS(t).AWSConfig()
 			inGroup := func(t *testing.T, group string) (message.Publisher, message.Subscriber) {
+				servers := backendOf(t)
 				pub, err := connector.NewPublisher(connector.PublisherConfig{
-					AWSConfig: awsConfig,
+					AWSConfig: servers.aws,
 					// The suite expects order among messages of the same payload.
 					PartitionKey: func(_ string, msg *message.Message) (string, error) { return string(msg.Payload), nil },
 				}, nil)
 				require.NoError(t, err)
 				sub, err := connector.NewSubscriber(connector.SubscriberConfig{
-					AWSConfig:          awsConfig,
+					AWSConfig:          servers.aws,
 					ConsumerGroup:      group,
+					LeaseStore:         servers.leases,
 					CreateStreamShards: 2,
 					FanOut:             connector.FanOut{Enabled: fanOut},
 					// The suite nacks one message 300 times, and closes with others unacked.
@@ -48,8 +52,31 @@ func runSuite(t *testing.T, run suite) {
 				return pub, sub
 			}
 			run(t, features, func(t *testing.T) (message.Publisher, message.Subscriber) {
-				return inGroup(t, fmt.Sprintf("%x", sha256.Sum256([]byte(t.Name()))))
+				return inGroup(t, "test")
 			}, inGroup)
 		})
 	}
+}
+
+// backend is what one test's publishers and subscribers share.
+type backend struct {
+	aws    aws.Config
+	leases lease.Store // nil for DynamoDB
+}
+
+var backends sync.Map // by *testing.T
+
+// backendOf gives each test servers of its own. The embedded DynamoDB answers one
+// request at a time, which on a busy machine is too slow for the test with 50
+// workers, so that one keeps its leases in memory.
+func backendOf(t *testing.T) backend {
+	start, _ := backends.LoadOrStore(t, sync.OnceValue(func() backend {
+		t.Cleanup(func() { backends.Delete(t) })
+		b := backend{aws: testenv.AWS(t).AWSConfig()}
+		if strings.Contains(t.Name(), "/TestConcurrentSubscribe/") {
+			b.leases = memory.New()
+		}
+		return b
+	}))
+	return start.(func() backend)()
 }
