@@ -13,6 +13,7 @@ import (
 	"github.com/millrace/millrace/assignment"
 	"github.com/millrace/millrace/cluster"
 	"github.com/millrace/millrace/lease"
+	"github.com/millrace/millrace/migration"
 )
 
 // parallelWrites bounds the table writes that one plan has under way.
@@ -38,7 +39,7 @@ func (s *session) assigning() work {
 			return
 		}
 		moves := planner.Plan(image)
-		if !standing.Leads() {
+		if !standing.Leads() || migration.JavaMustLead(image) {
 			return
 		}
 		s.checkJavaFailover(image)
