@@ -16,6 +16,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 	"golang.org/x/sync/singleflight"
 
+	"github.com/millrace/millrace/internal/reader"
 	"github.com/millrace/millrace/internal/telemetry"
 )
 
@@ -73,7 +74,7 @@ func NewPublisher(config PublisherConfig, logger watermill.LoggerAdapter) (*Publ
 	if logger == nil {
 		logger = watermill.NopLogger{}
 	}
-	client := kinesis.NewFromConfig(config.AWSConfig, config.KinesisOptions...)
+	client := kinesis.NewFromConfig(config.AWSConfig, append([]func(*kinesis.Options){reader.Tune}, config.KinesisOptions...)...)
 	if client.Options().Region == "" {
 		return nil, errNoRegion
 	}

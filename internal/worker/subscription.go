@@ -59,8 +59,9 @@ type subscription struct {
 	audits  nudge
 	// listed holds the ids in the latest listing of shards.
 	listed atomic.Pointer[map[string]bool]
-	// retention can change while the stream is read.
+	// These settings can change while the stream is read.
 	retention atomic.Int64
+	scatters  atomic.Bool
 
 	// serving counts tenures. It is added to only under the session's lock, while ctx is alive.
 	serving sync.WaitGroup
@@ -111,7 +112,6 @@ func (sub *subscription) open(w *Worker) (err error) {
 	if at := sub.request.Start.At; at.After(sub.stream.Now.Add(time.Second)) {
 		return fmt.Errorf("the start time %s is in the future by the server's clock: give an earlier one", at.Format(time.RFC3339))
 	}
-	sub.retention.Store(int64(sub.stream.Retention))
 	if sub.session, err = w.enter(sub.ctx); err != nil {
 		return err
 	}
@@ -142,9 +142,7 @@ func (sub *subscription) prepare() error {
 	if sub.id, err = group.Identify(image, sub.stream, sub.SingleStreamKeys); err != nil {
 		return err
 	}
-	if sub.stream.Scatters && sub.request.Policy.Window.Order != window.Unordered {
-		sub.Logger.Info("Warning: the stream's AUTO distribution spreads a key over all shards, so no key's order can be kept", sub.fields(""))
-	}
+	sub.noteSettings(sub.stream)
 
 	sub.source = reader.Source{Client: sub.Kinesis, StreamName: sub.stream.Name}
 	if _, streamARN := sub.request.Topic.Address(); streamARN != nil {
@@ -247,7 +245,14 @@ func (sub *subscription) checkStream(ctx context.Context) (lineage.Stream, error
 		sub.fail(err)
 	}
 	if err == nil {
-		sub.retention.Store(int64(current.Retention))
+		sub.noteSettings(current)
 	}
 	return current, err
+}
+
+func (sub *subscription) noteSettings(current lineage.Stream) {
+	sub.retention.Store(int64(current.Retention))
+	if before := sub.scatters.Swap(current.Scatters); current.Scatters && !before && sub.request.Policy.Window.Order != window.Unordered {
+		sub.Logger.Info("Warning: the stream's AUTO distribution spreads a key over all shards, so no key's order can be kept", sub.fields(""))
+	}
 }
