@@ -44,7 +44,7 @@ func (c contender) run(ctx context.Context) error {
 		return c.loopToJetStream(ctx)
 	}
 
-	config := connector.SubscriberConfig{AWSConfig: c.Servers.AWSConfig(), ConsumerGroup: "speed", PollInterval: c.Poll}
+	config := connector.SubscriberConfig{AWSConfig: c.Servers.AWSConfig(), ConsumerGroup: "speed", PollInterval: c.Poll, FailoverTime: c.Failover}
 	config.FanOut.Enabled = c.Contender == fanOut
 	if c.Contender == routerByKey {
 		config.Order = connector.OrderKey

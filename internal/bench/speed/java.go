@@ -20,6 +20,8 @@ const (
 	// motoAddr is free, since the network is the benchmark's own.
 	motoAddr = "127.0.0.1:8000"
 
+	// javaStartTimeout is long because KCL takes minutes to give itself leases.
+	javaStartTimeout = 5 * time.Minute
 	// javaWarmUp lets the JIT compiler settle.
 	javaWarmUp = time.Minute
 	// javaPeriod spans several of the JVM's collections.

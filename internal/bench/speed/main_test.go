@@ -43,7 +43,7 @@ func TestContendersRun(t *testing.T) {
 				contender, err := startJob(t.Context(), j)
 				require.NoError(t, err)
 				defer contender.kill()
-				require.NoError(t, awaitShards(t.Context(), contender, w.Shards))
+				require.NoError(t, awaitShards(t.Context(), contender, w.Shards, startTimeout))
 			})
 		}
 	}

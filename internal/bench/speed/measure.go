@@ -12,15 +12,14 @@ import (
 	"time"
 )
 
-// startTimeout is mostly for Java, which takes minutes to give itself leases.
-const startTimeout = 5 * time.Minute
+const startTimeout = time.Minute
 
 // result is one contender's cost over the measured period.
 type result struct {
 	perSecond float64
 	// These are for one record, or on an idle stream for one second.
 	micros, allocations, allocated float64
-	// peak is resident memory, and live is what a collection leaves of heap and stacks.
+	// peak is resident memory, and live is the stacks and what a collection leaves of the heap.
 	peak, live float64
 	p50, p99   time.Duration
 }
@@ -46,35 +45,36 @@ func measure(ctx context.Context, o *options, w workload, name string) (result, 
 	if o.profiles != "" {
 		j.Profile = filepath.Join(o.profiles, w.Name+"."+name)
 	}
-	launch, warmUp, period := startJob, o.warmUp, o.period
+	// The period takes in a renewal of every lease.
+	launch, patience, warmUp, period := startJob, startTimeout, o.warmUp, max(o.period, w.Failover/3)
 	if name == javaKCL {
 		moto, err := o.startMoto(ctx)
 		if err != nil {
 			return result{}, err
 		}
 		defer moto.kill()
-		launch, warmUp, period = o.startJava, javaWarmUp, max(period, javaPeriod)
+		launch, patience, warmUp, period = o.startJava, javaStartTimeout, javaWarmUp, max(period, javaPeriod)
 	}
 	contender, err := launch(ctx, j)
 	if err != nil {
 		return result{}, err
 	}
 	defer contender.kill()
-	if err := awaitShards(ctx, contender, w.Shards); err != nil {
+	if err := awaitShards(ctx, contender, w.Shards, patience); err != nil {
 		return result{}, err
 	}
 	sleep(ctx, warmUp)
 	return observe(ctx, contender, w, period)
 }
 
-func awaitShards(ctx context.Context, contender *child, shards int) error {
+func awaitShards(ctx context.Context, contender *child, shards int, patience time.Duration) error {
 	for began := time.Now(); ; sleep(ctx, 100*time.Millisecond) {
 		s, err := ask[sample](contender, askProgress)
 		if err != nil || s.Shards == shards {
 			return err
 		}
-		if time.Since(began) > startTimeout {
-			return fmt.Errorf("only %d of %d shards were read in %v", s.Shards, shards, startTimeout)
+		if time.Since(began) > patience {
+			return fmt.Errorf("only %d of %d shards were read in %v", s.Shards, shards, patience)
 		}
 	}
 }

@@ -90,21 +90,21 @@ func (m *meter) answer(question string) (sample, error) {
 		if slices.Sort(latencies); len(latencies) > 0 {
 			s.P50, s.P99 = latencies[len(latencies)/2], latencies[len(latencies)*99/100]
 		}
-		s.Live = liveMemory()
+		s.Live = memory.StackInuse + liveHeap() // collecting first would shrink the stacks
 		return s, m.writeProfile(".heap", func(f *os.File) error { return errors.Join(pprof.WriteHeapProfile(f), f.Close()) })
 	}
 	return s, nil
 }
 
-// liveMemory takes the least of several looks, since whatever is allocated during a
+// liveHeap takes the least of several looks, since whatever is allocated during a
 // collection survives it.
-func liveMemory() uint64 {
+func liveHeap() uint64 {
 	var looks []uint64
 	for range 4 {
 		var memory runtime.MemStats
 		runtime.GC()
 		runtime.ReadMemStats(&memory)
-		looks = append(looks, memory.HeapAlloc+memory.StackInuse)
+		looks = append(looks, memory.HeapAlloc)
 	}
 	return slices.Min(looks)
 }

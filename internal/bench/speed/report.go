@@ -80,6 +80,7 @@ func (all results) printTargets(out io.Writer) {
 		{"batches: peak memory, of Java KCL's", peak("1KiB", batches) / peak("1KiB", javaKCL), atMost, 0.1},
 		{"1,000 shards: CPU a record, of that at 100", cpu("1000-shards", batches) / cpu("100-shards", batches), atMost, 1.2},
 		{"an idle shard: live KiB", (live("1000-idle", batches) - live("100-idle", batches)) / 900 / 1024, atMost, 64},
+		{"an idle shard: resident KiB, garbage included", (peak("1000-idle", batches) - peak("100-idle", batches)) / 900 / 1024, atMost, 64},
 		{"polling: p50 ms", p50("latency", polling), atMost, 130},
 		{"polling: p99 ms", p99("latency", polling), atMost, 260},
 		{"fan-out: p99 ms", p99("latency", fanOut), atMost, 10},

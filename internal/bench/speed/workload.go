@@ -23,7 +23,8 @@ type workload struct {
 	// A reply has PerReply records of Size bytes, or with Members set, PerReply
 	// aggregates of that many such records.
 	Size, PerReply, Members int
-	Poll                    time.Duration
+	// Failover, if set, replaces the default FailoverTime.
+	Poll, Failover time.Duration
 	// PutRate, if set, replaces the prepared replies with that many puts a second to
 	// a stream that enforces the service's limits.
 	PutRate    int
@@ -48,7 +49,7 @@ const (
 
 // The first contender of each is the baseline. The cases of 1 and 10 shards read
 // about the 2 MiB/s that a shard allows, 100B aside. Those of 100 and 1,000 poll
-// once a second, so that a small machine can run both ends.
+// once a second and renew a lease every ten, so that a small machine can run both ends.
 var workloads = []workload{
 	{Name: "decode", Shards: 1, Size: 1 << 10, PerReply: 1000, Poll: flatOut, Contenders: []string{sdkDecoder, ownDecoder}},
 	{Name: "1KiB", Shards: 10, Size: 1 << 10, PerReply: 420, Poll: usualPoll, Contenders: []string{sdkLoop, batches, router, routerByKey, javaKCL}},
@@ -56,10 +57,10 @@ var workloads = []workload{
 	{Name: "25KiB", Shards: 10, Size: 25 << 10, PerReply: 16, Poll: usualPoll, Contenders: []string{sdkLoop, batches, router}},
 	{Name: "aggregates", Shards: 10, Size: 1 << 10, PerReply: 16, Members: 25, Poll: usualPoll, Contenders: []string{sdkLoop, batches, router}},
 	{Name: "1-shard", Shards: 1, Size: 1 << 10, PerReply: 420, Poll: usualPoll, Contenders: []string{sdkLoop, batches}},
-	{Name: "100-shards", Shards: 100, Size: 1 << 10, PerReply: 32, Poll: time.Second, Contenders: []string{sdkLoop, batches}},
-	{Name: "1000-shards", Shards: 1000, Size: 1 << 10, PerReply: 32, Poll: time.Second, Contenders: []string{sdkLoop, batches}},
-	{Name: "100-idle", Shards: 100, Size: 100, Poll: time.Second, Contenders: []string{batches}},
-	{Name: "1000-idle", Shards: 1000, Size: 100, Poll: time.Second, Contenders: []string{batches}},
+	{Name: "100-shards", Shards: 100, Size: 1 << 10, PerReply: 32, Poll: time.Second, Failover: 30 * time.Second, Contenders: []string{sdkLoop, batches}},
+	{Name: "1000-shards", Shards: 1000, Size: 1 << 10, PerReply: 32, Poll: time.Second, Failover: 30 * time.Second, Contenders: []string{sdkLoop, batches}},
+	{Name: "100-idle", Shards: 100, Size: 100, Poll: time.Second, Failover: 30 * time.Second, Contenders: []string{batches}},
+	{Name: "1000-idle", Shards: 1000, Size: 100, Poll: time.Second, Failover: 30 * time.Second, Contenders: []string{batches}},
 	{Name: "jetstream", Shards: 10, Size: 1 << 10, PerReply: 1000, Poll: flatOut, Contenders: []string{sdkAsync, sdkHeaders, bridge}},
 	{Name: "latency", Shards: 8, Size: 1 << 10, PutRate: 400, Poll: usualPoll, Contenders: []string{polling, fanOut}},
 }
