@@ -13,6 +13,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/kinesis"
 	"github.com/aws/smithy-go"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
+
+	"github.com/millrace/millrace/internal/callstack"
 )
 
 const (
@@ -30,6 +32,7 @@ const (
 // HTTP client of the user's own making is left alone, and so are the retry
 // rules and transport settings that the user changed.
 func Tune(o *kinesis.Options) {
+	o.APIOptions = append(o.APIOptions, callstack.Borrow)
 	if client, ok := o.HTTPClient.(*awshttp.BuildableClient); ok {
 		o.HTTPClient = client.WithTransportOptions(tuneTransport)
 	}
