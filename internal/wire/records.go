@@ -77,7 +77,7 @@ func (w *window) records() (records []record.Record, retained int64) {
 	for more && w.err == nil {
 		var f found
 		w.step(func() {
-			f = w.record()
+			w.record(&f)
 			more = w.another(']')
 		})
 		if w.err != nil {
@@ -91,35 +91,35 @@ func (w *window) records() (records []record.Record, retained int64) {
 	return records, retained + int64(cap(records))*RecordSize
 }
 
-// record reads one record. It is the hot loop, so it looks for names as Kinesis
-// spells them before it turns to the general way of reading one.
-func (s *scanner) record() (r found) {
-	s.items('{', '}', func() {
-		var name string
+// record reads one record into r. It is the hot loop, so it looks for members as
+// Kinesis spells them before it turns to the general way of reading one.
+func (s *scanner) record(r *found) {
+	*r = found{}
+	for more := s.enter('{', '}'); more; more = s.another('}') {
 		switch {
-		case s.literal(`"Data":`):
-			name = "Data"
 		case s.literal(`"SequenceNumber":`):
-			name = "SequenceNumber"
+			s.recordMember(r, "SequenceNumber")
 		case s.literal(`"PartitionKey":`):
-			name = "PartitionKey"
+			s.recordMember(r, "PartitionKey")
+		case s.literal(`"Data":`):
+			s.recordMember(r, "Data")
 		case s.literal(`"ApproximateArrivalTimestamp":`):
-			name = "ApproximateArrivalTimestamp"
+			s.recordMember(r, "ApproximateArrivalTimestamp")
 		default:
-			name = string(s.text())
+			name := string(s.text())
 			s.expect(':')
+			s.recordMember(r, name)
 		}
-		if !s.null() {
-			s.recordMember(&r, name)
-		}
-	})
+	}
 	if len(r.sequence) == 0 {
 		s.fail("a record with a sequence number")
 	}
-	return r
 }
 
 func (s *scanner) recordMember(r *found, name string) {
+	if s.null() {
+		return
+	}
 	switch name {
 	case "Data":
 		if r.data != nil {
