@@ -27,7 +27,7 @@ type contender struct {
 }
 
 func contend(j job) error {
-	c := contender{j, &meter{started: time.Now(), profile: j.Profile, handled: make([]atomic.Int64, j.Shards)}}
+	c := contender{j, &meter{started: time.Now(), load: j.workload, profile: j.Profile, handled: make([]atomic.Int64, j.Shards)}}
 	ended := make(chan error)
 	go func() { ended <- cmp.Or(c.run(context.Background()), errors.New("the contender stopped")) }()
 	go func() { ended <- answer(c.answer) }()

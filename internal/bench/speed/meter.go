@@ -35,6 +35,7 @@ type sample struct {
 // meter counts a contender's work, inside its process.
 type meter struct {
 	started time.Time
+	load    workload
 	profile string
 	handled []atomic.Int64 // by shard
 
@@ -90,23 +91,34 @@ func (m *meter) answer(question string) (sample, error) {
 		if slices.Sort(latencies); len(latencies) > 0 {
 			s.P50, s.P99 = latencies[len(latencies)/2], latencies[len(latencies)*99/100]
 		}
-		s.Live = memory.StackInuse + liveHeap() // collecting first would shrink the stacks
+		if m.load.idle() {
+			s.Live = restingMemory(m.load.Poll)
+		}
 		return s, m.writeProfile(".heap", func(f *os.File) error { return errors.Join(pprof.WriteHeapProfile(f), f.Close()) })
 	}
 	return s, nil
 }
 
-// liveHeap takes the least of several looks, since whatever is allocated during a
-// collection survives it.
-func liveHeap() uint64 {
-	var looks []uint64
-	for range 4 {
-		var memory runtime.MemStats
-		runtime.GC()
-		runtime.ReadMemStats(&memory)
-		looks = append(looks, memory.HeapAlloc)
+// restingMemory is the stacks and the live heap between polls: each the least of
+// several looks. The stacks come first, since collecting shrinks them.
+func restingMemory(poll time.Duration) uint64 {
+	least := func(look func(*runtime.MemStats) uint64) uint64 {
+		var looks [5]uint64
+		for i := range looks {
+			time.Sleep(poll / time.Duration(len(looks)))
+			looks[i] = look(new(runtime.MemStats))
+		}
+		return slices.Min(looks[:])
 	}
-	return slices.Min(looks)
+	stacks := least(func(memory *runtime.MemStats) uint64 {
+		runtime.ReadMemStats(memory)
+		return memory.StackInuse
+	})
+	return stacks + least(func(memory *runtime.MemStats) uint64 {
+		runtime.GC()
+		runtime.ReadMemStats(memory)
+		return memory.HeapAlloc
+	})
 }
 
 func (m *meter) writeProfile(ending string, write func(*os.File) error) error {
