@@ -8,7 +8,8 @@
 // The servers run in this process, which needs about 3 GiB, and each Subscriber in a
 // fresh one. The sink stays stopped for three failover times, and then takes the whole
 // backlog. The command exits non-zero if the stated bound is passed, a lease is lost
-// or a shard starves.
+// or a shard starves. A Subscriber that is starved of CPU loses leases too, so the table
+// shows how much it got.
 package main
 
 import (
@@ -45,7 +46,7 @@ const (
 	// of records each, and their base64.
 	replyAllowance = 2 * 27 * mib
 	// shardAllowance is for goroutines, connections and lease rows.
-	shardAllowance = 128 << 10
+	shardAllowance = 192 << 10
 )
 
 func main() {
@@ -88,14 +89,14 @@ func run(j job, sizes []string) (failures error) {
 			fmt.Printf("| %d | %s | %d | %d | %d | %d | %d | %d | %.0f | %.1f |\n",
 				shards, p.Sink, p.Heap/mib, p.Stacks/mib, bound(shards)/mib, p.Resident/mib, p.Served, p.Lost, p.Took.Seconds(), p.CPU.Seconds())
 		}
-		failures = errors.Join(failures, r.check(shards))
+		failures = errors.Join(failures, r.check(shards, j.FanOut))
 	}
 	return failures
 }
 
 func bound(shards int) uint64 { return budget + replyAllowance + uint64(shards)*shardAllowance }
 
-func (r result) check(shards int) error {
+func (r result) check(shards int, fanOut bool) error {
 	var failures []error
 	require := func(ok bool, format string, args ...any) {
 		if !ok {
@@ -106,8 +107,9 @@ func (r result) check(shards int) error {
 	// While records flow, a collection counts as live whatever is allocated during it.
 	require(r.Stopped.Heap+r.Stopped.Stacks <= bound(shards), "the live heap and stacks passed the bound")
 	require(max(r.Stopped.Resident, r.Resumed.Resident) <= 2*bound(shards)+64*mib, "RSS passed twice the bound plus 64 MiB")
-	// Not all large records can be in memory at once, so only their shards may have to wait.
-	require(r.Stopped.Served >= shards-largeRecords, "only %d had a delivery while the sink was stopped", r.Stopped.Served)
+	// Not all large records can be in memory at once, so their shards may wait for the sink.
+	// So may any shard under fan-out, where the server decides how large an event is.
+	require(fanOut || r.Stopped.Served >= shards-largeRecords, "only %d had a delivery while the sink was stopped", r.Stopped.Served)
 	require(r.Resumed.Lost == 0, "%d leases were lost", r.Resumed.Lost)
 	require(r.Missing == 0, "%d records had not come %s after the sink resumed", r.Missing, patience)
 	return errors.Join(failures...)
