@@ -12,6 +12,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/kinesis"
 
 	"github.com/millrace/millrace/cluster"
+	"github.com/millrace/millrace/internal/callstack"
 	"github.com/millrace/millrace/internal/delivery"
 	"github.com/millrace/millrace/internal/group"
 	"github.com/millrace/millrace/internal/lineage"
@@ -73,7 +74,7 @@ func NewSubscriber(config SubscriberConfig, logger watermill.LoggerAdapter) (*Su
 		return nil, errNoRegion
 	}
 	if config.LeaseStore == nil {
-		client := dynamodb.NewFromConfig(config.AWSConfig, append([]func(*dynamodb.Options){dynamo.Tune}, config.DynamoDBOptions...)...)
+		client := dynamodb.NewFromConfig(config.AWSConfig, append([]func(*dynamodb.Options){dynamo.Tune, dynamodb.WithAPIOptions(callstack.Borrow)}, config.DynamoDBOptions...)...)
 		if client.Options().Region == "" {
 			return nil, errNoRegion
 		}
