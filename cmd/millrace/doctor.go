@@ -7,11 +7,9 @@ import (
 	"fmt"
 	"os"
 	"regexp"
-	"slices"
 
 	"github.com/charmbracelet/lipgloss"
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"github.com/millrace/millrace/internal/bridge"
 	"github.com/millrace/millrace/internal/lineage"
@@ -22,6 +20,7 @@ import (
 // doctorSettings are the flags of run that decide what a worker needs.
 var doctorSettings = []string{
 	"stream", "group", "fan-out", "consumer-name", "consumer-arn", "failover-time", "region", "profile",
+	"kinesis-region", "kinesis-profile", "kinesis-role",
 	"lease-table", "coordinator-table", "metrics-table", "fixed-tables", "layout", "client-version",
 }
 
@@ -61,13 +60,7 @@ a consumer cannot be tried that way, and are not checked.`,
 	}
 	flags := command.Flags()
 	flags.SortFlags = false
-	for _, section := range f.worker.Settings() {
-		section.VisitAll(func(flag *pflag.Flag) {
-			if slices.Contains(doctorSettings, flag.Name) {
-				flags.AddFlag(flag)
-			}
-		})
-	}
+	borrowFlags(command, &f.worker, doctorSettings...)
 	flags.BoolVar(&f.json, "json", false, "print each finding as a line of JSON")
 	flags.BoolVar(&f.policy, "policy", false, "print the least IAM policy for these settings, and check nothing")
 	flags.StringVar(&f.account, "account", "", "AWS account `ID` for the policy (default any)")
@@ -85,11 +78,11 @@ func (f *doctorFlags) printPolicy() error {
 	}
 	return printJSON(os.Stdout, doctor.LeastPolicy(doctor.Needs{
 		SubscriberConfig: f.worker.Subscriber, Streams: f.worker.Streams,
-		Region: cmp.Or(f.worker.AWS.Region, os.Getenv("AWS_REGION")), Account: f.account, KMSKeys: f.kmsKeys,
+		Region: cmp.Or(f.worker.AWS.Region, os.Getenv("AWS_REGION")), StreamRegion: f.worker.Kinesis.Region, Account: f.account, KMSKeys: f.kmsKeys,
 	}), true)
 }
 
-func (f *doctorFlags) examine(ctx context.Context) (err error) {
+func (f *doctorFlags) examine(ctx context.Context) error {
 	failures := 0
 	emit := func(finding doctor.Finding) {
 		if ctx.Err() != nil {
@@ -100,10 +93,10 @@ func (f *doctorFlags) examine(ctx context.Context) (err error) {
 		}
 		f.print(finding)
 	}
-	config := f.worker.Subscriber
-	if config.AWSConfig, err = f.worker.AWS.Load(ctx); err != nil {
+	if err := f.worker.LoadAWS(ctx); err != nil {
 		emit(doctor.Finding{Check: "credentials", Result: doctor.Failed, Detail: err.Error()})
 	} else {
+		config := f.worker.Subscriber
 		emit(doctor.Finding{Check: "credentials", Result: doctor.OK, Detail: "found, for region " + config.AWSConfig.Region})
 		var topics []lineage.Topic
 		for _, stream := range f.worker.Streams {

@@ -7,12 +7,15 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/millrace/millrace/connector"
+	"github.com/millrace/millrace/internal/bridge"
 	"github.com/millrace/millrace/internal/ops"
 )
 
@@ -25,23 +28,37 @@ func operatorCommands() []*cobra.Command {
 type operatorFlags struct {
 	groupFlags
 	failover time.Duration
+	worker   bridge.Config
 }
 
 func (f *operatorFlags) addTo(command *cobra.Command) {
 	command.Flags().SortFlags = false
 	f.groupFlags.addTo(command)
+	borrowFlags(command, &f.worker, "kinesis-region", "kinesis-profile", "kinesis-role")
 	command.Flags().DurationVar(&f.failover, "failover-time", ops.DefaultFailover, "failover `TIME` of the group's Java workers, which do not store it")
 }
 
 func (f *operatorFlags) open(ctx context.Context) (g ops.Group, err error) {
-	config := connector.SubscriberConfig{ConsumerGroup: f.name, Tables: f.tables, FailoverTime: f.failover}
-	if err := config.Validate(); err != nil {
+	f.worker.AWS = f.aws
+	f.worker.Subscriber = connector.SubscriberConfig{ConsumerGroup: f.name, Tables: f.tables, FailoverTime: f.failover}
+	if err := f.worker.Subscriber.Validate(); err != nil {
 		return g, usageError{err}
 	}
-	if config.AWSConfig, err = f.aws.Load(ctx); err != nil {
+	if err := f.worker.LoadAWS(ctx); err != nil {
 		return g, err
 	}
-	return ops.Open(config, notify), nil
+	return ops.Open(f.worker.Subscriber, notify), nil
+}
+
+// borrowFlags adds some of run's flags, so that they mean the same here.
+func borrowFlags(command *cobra.Command, worker *bridge.Config, names ...string) {
+	for _, section := range worker.Settings() {
+		section.VisitAll(func(flag *pflag.Flag) {
+			if slices.Contains(names, flag.Name) {
+				command.Flags().AddFlag(flag)
+			}
+		})
+	}
 }
 
 // notify tells of a step that takes a while.

@@ -30,6 +30,8 @@ type Needs struct {
 	Streams []string
 	// Region and Account are those of resources given by name. If empty, any will do.
 	Region, Account string
+	// StreamRegion is set if the streams are not in Region.
+	StreamRegion string
 	// KMSKeys are the ARNs of the streams' own keys. The key that AWS manages needs no grant.
 	KMSKeys []string
 }
@@ -67,6 +69,7 @@ func (n Needs) arn(service, kind, name string) string {
 }
 
 func (n Needs) allowStreams(p *Policy) {
+	n.Region = cmp.Or(n.StreamRegion, n.Region)
 	var streams, consumers []string
 	for _, name := range n.Streams {
 		stream := n.arn("kinesis", "stream", name)

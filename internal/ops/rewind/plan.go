@@ -50,6 +50,8 @@ type Move struct {
 	// wave orders the writes. children is set when To is the shard's end.
 	wave     int
 	children []string
+	// bornLater is set if a parent was still open at the target time.
+	bornLater bool
 }
 
 // Effect compares the two positions.
@@ -58,6 +60,8 @@ func (m Move) Effect() Effect {
 	timed := func(p lease.Position) bool { return p == lease.Latest() || p == lease.AtTimestamp() }
 	var order int
 	switch {
+	case from == lease.TrimHorizon() && to == lease.AtTimestamp() && m.bornLater:
+		return None
 	case from == lease.TrimHorizon() && to != from, to == lease.Latest() && !m.From.Finished():
 		order = 1
 	case m.From.Finished() || m.To.Finished() || to == lease.TrimHorizon() || !timed(from) && !timed(to):
@@ -154,6 +158,7 @@ func (s survey) moves(decide rule) []Move {
 			continue
 		}
 		move := Move{ShardID: l.ShardID, From: positionOf(l), To: to, wave: -depth[l.ShardID]}
+		move.bornLater = slices.ContainsFunc(l.Parents, func(id string) bool { return s.current[id] })
 		read[l.ShardID] = !to.Finished() && (s.listed[l.ShardID] || !l.Finished())
 		if !s.listed[l.ShardID] {
 			move.To.Checkpoint = lease.ShardEnd() // it has expired, with all its records
