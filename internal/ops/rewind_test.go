@@ -268,7 +268,9 @@ func TestRewindGivesUpOnlyShardsThatHaveExpired(t *testing.T) {
 		require.NoError(r, r.start("a", r.note).Close())
 		r.put(2)
 		r.split(0)
-		r.kinesis.SetHook(func(kinesistest.Request) kinesistest.Fault { return kinesistest.Fault{HideShards: []string{shardID(0)}} })
+		r.kinesis.SetHook(func(kinesistest.Request) kinesistest.Fault {
+			return kinesistest.Fault{HideShards: []string{shardID(0)}}
+		})
 		_, err := r.tryRewind(r.group, r.request("oldest"))
 		require.ErrorContains(r, err, "Kinesis does not list it")
 
