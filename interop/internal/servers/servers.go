@@ -85,7 +85,9 @@ func Moto(t testing.TB) string {
 func startNode(t testing.TB, module, options string) string {
 	t.Helper()
 	return Start(t, func(port string) *exec.Cmd {
-		script := fmt.Sprintf("require(process.argv[1])(%s).listen(%s, '127.0.0.1')", options, port)
+		// Both servers would otherwise exit when a caller abandons a request halfway.
+		const surviveResets = "process.on('uncaughtException', e => { if (e.code !== 'ECONNRESET') throw e });"
+		script := surviveResets + fmt.Sprintf("require(process.argv[1])(%s).listen(%s, '127.0.0.1')", options, port)
 		return exec.Command("node", "-e", script, Tool(t, "node", "node_modules/"+module))
 	})
 }
