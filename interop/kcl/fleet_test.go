@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -35,6 +36,10 @@ const (
 	patience = 5 * time.Minute
 )
 
+// launching admits one server or JVM at a time, until it is up. Starting is most of
+// their work, and many at once would starve the workers that hold leases.
+var launching sync.Mutex
+
 // fleet is one stream and one consumer group, on servers of their own.
 type fleet struct {
 	*testing.T
@@ -53,6 +58,8 @@ func newFleet(t *testing.T) *fleet { return newFleetOn(t, indexedDynalite) }
 
 func newFleetOn(t *testing.T, startDynamo func(testing.TB) string) *fleet {
 	t.Parallel()
+	launching.Lock()
+	defer launching.Unlock()
 	kinesis, err := kinesistest.Listen(local.FreePort, kinesistest.Options{})
 	require.NoError(t, err)
 	t.Cleanup(kinesis.Close)

@@ -11,7 +11,6 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -33,10 +32,6 @@ type javaWorker struct {
 	calls     *tap
 	signalled atomic.Bool
 }
-
-// launching admits one JVM at a time, until its first call. Loading its classes is
-// most of its work, and many at once would starve the workers that hold leases.
-var launching sync.Mutex
 
 // startJava takes the program's optional settings as "name=value".
 func (f *fleet) startJava(id, version string, settings ...string) *javaWorker {

@@ -151,6 +151,9 @@ func (f *fleet) put(key string, records int) (shard string) {
 	return stored.Shard
 }
 
+// keys is how many partition keys the steady load takes turns with.
+const keys = 64
+
 // produce puts a steady load on every shard until it is stopped.
 func (f *fleet) produce() (stop func()) {
 	ctx, cancel := context.WithCancel(f.Context())
@@ -161,7 +164,7 @@ func (f *fleet) produce() (stop func()) {
 			if i%7 == 0 {
 				records = 3
 			}
-			f.put("key-"+strconv.Itoa(i%64), records)
+			f.put("key-"+strconv.Itoa(i%keys), records)
 			time.Sleep(100 * time.Millisecond)
 		}
 	})

@@ -87,7 +87,7 @@ func (f *fleet) requireMoves(from, to string) {
 }
 
 // reshard merges two neighbours that the two workers read, splits every other
-// shard, and waits until both workers read children.
+// shard, and waits until the children are read.
 func (f *fleet) reshard(one, other string) {
 	f.Helper()
 	open, err := f.kinesis.OpenShards(streamName)
@@ -121,7 +121,13 @@ func (f *fleet) reshard(one, other string) {
 		_, err = f.kinesis.Split(streamName, shard.ID)
 		require.NoError(f, err)
 	}
-	f.awaitReading(one, other)
+	// Java 2.x counts finished leases towards its share, so it may read no child
+	// until it has deleted them, five minutes on.
+	if f.image().Version.LeaderAssigns() {
+		f.awaitReading(one, other)
+	}
+	wanted := f.count() + 2*keys
+	f.await("every child has records", func() bool { return f.count() >= wanted })
 	f.awaitCaughtUp()
 }
 
