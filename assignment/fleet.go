@@ -16,13 +16,13 @@ type fleet struct {
 	members []*member
 	// unit is the throughput of the typical shard, whose weight is 1.
 	unit float64
-	// free holds the shards that have no reader, and overdue the keys of Java's late handoffs.
+	// free holds the shards that have no reader.
 	free    []shard
-	overdue []string
-	moved   map[string]plannedMove
+	planned []plannedMove
 }
 
 type plannedMove struct {
+	key    string
 	to     *member
 	reason Reason
 }
@@ -56,7 +56,7 @@ func (m *member) full() bool { return m.MaxLeases > 0 && m.count >= m.MaxLeases 
 // newFleet counts as free the leases of the leaving worker or, if none is leaving,
 // those without a reader.
 func newFleet(image *cluster.Image, weights map[string]float64, leaving string, handoffDeadline time.Duration) *fleet {
-	f := &fleet{image: image, unit: median(slices.Collect(maps.Values(weights))), moved: map[string]plannedMove{}}
+	f := &fleet{image: image, unit: median(slices.Collect(maps.Values(weights)))}
 	byID := map[string]*member{}
 	for w := range image.Workers() {
 		if w.Active && w.ID != leaving {
@@ -92,7 +92,7 @@ func newFleet(image *cluster.Image, weights map[string]float64, leaving string, 
 		}
 		switch {
 		case l.InHandoff() && l.Foreign && image.Provenance.ScanStarted.Sub(l.OwnedSince) > handoffDeadline:
-			f.overdue = append(f.overdue, s.key)
+			f.planned = append(f.planned, plannedMove{s.key, owner, Overdue})
 		case !l.InHandoff() && !l.Unclaimed() && !l.Unadopted():
 			owner.movable = append(owner.movable, s)
 		}
@@ -139,22 +139,16 @@ func (f *fleet) shift(from *member, i int, to *member, reason Reason) {
 func (f *fleet) give(s shard, to *member, reason Reason) {
 	to.weight += s.weight
 	to.count++
-	f.moved[s.key] = plannedMove{to, reason}
+	f.planned = append(f.planned, plannedMove{s.key, to, reason})
 }
 
 func (f *fleet) moves() []Move {
-	moves := make([]Move, 0, len(f.moved))
-	for l := range f.image.Leases() {
-		if move, ok := f.moved[l.Key()]; ok {
-			if move.reason == Unowned {
-				move.reason = vacancy(l.Lease)
-			}
-			moves = append(moves, Move{Lease: l.Lease, To: move.to.ID, Reason: move.reason})
+	moves := make([]Move, len(f.planned))
+	for i, planned := range f.planned {
+		l, _ := f.image.Lease(planned.key)
+		if moves[i] = (Move{Lease: l.Lease, To: planned.to.ID, Reason: planned.reason}); planned.reason == Unowned {
+			moves[i].Reason = vacancy(l.Lease)
 		}
-	}
-	for _, key := range f.overdue {
-		l, _ := f.image.Lease(key)
-		moves = append(moves, Move{Lease: l.Lease, To: l.Owner, Reason: Overdue})
 	}
 	return moves
 }

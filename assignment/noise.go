@@ -17,7 +17,8 @@ const (
 
 // weigh returns the weight of each shard that has records to read, by lease key.
 func weigh(image *cluster.Image, before map[string]float64) map[string]float64 {
-	weights := make(map[string]float64, len(before))
+	size, _ := image.Size()
+	weights := make(map[string]float64, size)
 	for l := range image.Leases() {
 		if !l.Finished() && !l.Blocked {
 			weights[l.Key()] = steady(before[l.Key()], max(l.Throughput, floorWeight))

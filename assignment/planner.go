@@ -56,21 +56,21 @@ func (p *Planner) Plan(image *cluster.Image) []Move {
 	f.place(Unowned)
 	f.shedOverCap()
 	f.balance(Count)
-	urgent := f.moves()
-
-	if len(f.moved) == 0 {
+	if len(f.planned) == 0 {
 		f.balance(Load)
+		if len(f.planned) > 0 && !p.unevenLongEnough(now) {
+			return nil
+		}
 	}
-	switch moves := f.moves(); {
-	case len(moves) == len(urgent):
-		p.unevenSince = time.Time{}
-	case p.unevenSince.IsZero():
+	p.unevenSince = time.Time{}
+	return f.moves()
+}
+
+func (p *Planner) unevenLongEnough(now time.Time) bool {
+	if p.unevenSince.IsZero() {
 		p.unevenSince = now
-	case now.Sub(p.unevenSince) >= patience:
-		p.unevenSince = time.Time{}
-		return moves
 	}
-	return urgent
+	return now.Sub(p.unevenSince) >= patience
 }
 
 // price sets each member's cost from the utilisation that its weight gives it.

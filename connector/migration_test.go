@@ -281,3 +281,28 @@ func TestAWorkerFollowsTheTableMigrationAndLeavesTheLockToJava(t *testing.T) {
 		assert.Zero(r.t, r.complete())
 	})
 }
+
+func TestJavaGetsTwiceTheFailoverTimeToAdoptALeaseAndOnceToRenewIt(t *testing.T) {
+	simulate(t, 2, func(r *rig) {
+		ctx := r.t.Context()
+		r.start("w", r.ack)
+		time.Sleep(time.Second)
+		require.NoError(r.t, r.store.PutWorker(ctx, lease.LeaseTable, lease.Worker{ID: "java", Updated: time.Now()}))
+		time.Sleep(19 * time.Second)
+		given := slices.IndexFunc([]lease.Lease{r.lease(0), r.lease(1)}, func(l lease.Lease) bool { return l.ActualOwner() == "java" })
+		require.GreaterOrEqual(r.t, given, 0)
+
+		for range 5 {
+			// Java's renewal raises the counter and leaves the stamp as it is.
+			row := r.lease(given)
+			require.Equal(r.t, "java", row.Owner)
+			_, err := r.store.Update(ctx, lease.Write{Seen: row, Stamp: &row.Stamp})
+			require.NoError(r.t, err)
+			time.Sleep(3308 * time.Millisecond)
+		}
+		time.Sleep(10*time.Second - 3308*time.Millisecond)
+		assert.Equal(r.t, "java", r.lease(given).Owner)
+		time.Sleep(3 * time.Second)
+		assert.Equal(r.t, map[string]int{"w": 2}, r.held())
+	})
+}

@@ -182,7 +182,9 @@ func (f *fleet) outlive(java *javaWorker, millrace *millraceWorker) {
 		pause := m.first.Sub(writes[len(writes)-1])
 		f.note("%s resumed %.1f s after Java's last write", m.shard, pause.Seconds())
 		assert.Greater(f, pause, failover-time.Second)
-		assert.Less(f, pause, failover+3*time.Second)
+		// The bound of 3 s more is tested in simulated time. This one rules out the
+		// allowance for a lease that Java has not adopted.
+		assert.Less(f, pause, 2*failover)
 	}
 }
 
