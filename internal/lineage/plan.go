@@ -98,8 +98,18 @@ func Missing(shards []Shard, leases Leases) []Shard {
 	earlier := append(leases.unfinished(), missing...)
 	return slices.DeleteFunc(missing, func(s Shard) bool {
 		orphan := slices.ContainsFunc(s.Parents, func(id string) bool { return leases[id].ShardID == "" })
-		return orphan && slices.ContainsFunc(earlier, s.descendsFrom)
+		return orphan && (slices.ContainsFunc(earlier, s.descendsFrom) || s.parentLeftOut(shards, leases))
 	})
+}
+
+// parentLeftOut reports a parent that has no lease and is not listed, and yet cannot
+// have expired, because a more distant ancestor is still there.
+func (s Shard) parentLeftOut(shards []Shard, leases Leases) bool {
+	unknown := func(id string) bool {
+		return leases[id].ShardID == "" && !slices.ContainsFunc(shards, func(other Shard) bool { return other.ID == id })
+	}
+	distant := func(other Shard) bool { return s.descendsFrom(other) && !slices.Contains(s.Parents, other.ID) }
+	return slices.ContainsFunc(s.Parents, unknown) && slices.ContainsFunc(shards, distant)
 }
 
 // Preceded reports whether some ancestor of a lease's shard, however distant, is unfinished.

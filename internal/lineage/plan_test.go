@@ -49,6 +49,7 @@ func TestMissing(t *testing.T) {
 	}{
 		"a new group starts at the roots":                            {"abcde", nil, "ab"},
 		"an expired parent does not block its children":              {"bcde", nil, "bcd"},
+		"a parent left out is not taken for expired":                 {"abce", leased("ab", "c", ""), ""},
 		"children wait for their parent":                             {"abcde", leased("", "ab", ""), ""},
 		"a child that was never created is a hole":                   {"abcde", leased("a", "bc", ""), "d"},
 		"a merged child waits for a parent still to come":            {"abcde", leased("b", "a", ""), ""},
