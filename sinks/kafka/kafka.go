@@ -45,6 +45,7 @@ func Open(ctx context.Context, config Config) (*Sink, error) {
 		topic:   topic,
 		topics:  &topics{fallback: cmp.Or(config.MaxMessageBytes, defaultBatchBytes), limits: make(map[string]int)},
 	}
+	unplaced := new(unplaced)
 	s.client, err = kgo.NewClient(
 		kgo.SeedBrokers(config.Brokers...),
 		kgo.ClientID("millrace"),
@@ -52,6 +53,7 @@ func Open(ctx context.Context, config Config) (*Sink, error) {
 		kgo.DialTimeout(timeout),
 		kgo.SASL(mechanisms...),
 		kgo.ManualFlushing(),
+		kgo.WithHooks(unplaced),
 		kgo.MaxBufferedRecords(math.MaxInt32), // Send waits, so its callers are the bound
 		kgo.ProducerBatchMaxBytesFn(s.topics.batchBytes),
 		kgo.MetadataMinAge(time.Second), // find a moved leader soon
@@ -69,7 +71,7 @@ func Open(ctx context.Context, config Config) (*Sink, error) {
 		s.client.Close()
 		return nil, err
 	}
-	s.producer = startProducer(s.client)
+	s.producer = startProducer(s.client, unplaced)
 	return s, nil
 }
 

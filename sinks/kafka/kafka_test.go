@@ -110,13 +110,13 @@ func TestSuite(t *testing.T) {
 	})
 }
 
-func TestOneKeyIsPipelined(t *testing.T) {
+func TestOneKeyOnANewTopicGoesInOneRequest(t *testing.T) {
 	c := newCluster(t, nil)
 	requests := c.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Produce}, Observe: true, Count: -1})
 	records := sinktest.Records(0, 1000, 1)
 	sinktest.Send(t, c.open(kafka.Config{Topic: "{stream}"}), records)
 	c.requireStored(records)
-	require.Less(t, requests.Hits(), 10)
+	require.Equal(t, 1, requests.Hits())
 }
 
 func TestBrokerErrorsNeitherRepeatNorReorder(t *testing.T) {
