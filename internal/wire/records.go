@@ -41,8 +41,7 @@ func (f *found) room() int { return len(f.data) * 3 / 4 }
 type block struct {
 	found              []found
 	dataSize, textSize int
-	// spare is what the allocator added to the block before. It rounds up by as much
-	// as 8 KiB, which is filled before anything more is allocated.
+	// spare is what the block before left of its memory. It is filled first.
 	spare []byte
 }
 
@@ -61,9 +60,11 @@ func (w *window) records() (records []record.Record, retained int64) {
 			expected := int64(len(b.found)) * int64(max(w.length, 0)) / int64(w.passed+w.at)
 			records = slices.Grow(records, int(min(expected+expected/32, maxRecords)))
 		}
+		// Base64 holds three bytes in four, and the other members take their part.
+		later := max(w.length-w.passed-w.at, 0) * 5 / 8
 		var size int
 		var err error
-		if records, size, err = b.appendTo(records); err != nil {
+		if records, size, err = b.appendTo(records, later); err != nil {
 			w.abort(err)
 		}
 		retained += int64(size)
@@ -186,8 +187,8 @@ func (b *block) add(f found) {
 }
 
 // appendTo copies the block's records out, and returns the bytes it allocated
-// for their contents.
-func (b *block) appendTo(records []record.Record) (_ []record.Record, size int, _ error) {
+// for their contents. About later bytes of payload will follow in other blocks.
+func (b *block) appendTo(records []record.Record, later int) (_ []record.Record, size int, _ error) {
 	records = slices.Grow(records, len(b.found))
 	var text strings.Builder
 	text.Grow(b.textSize)
@@ -197,8 +198,8 @@ func (b *block) appendTo(records []record.Record) (_ []record.Record, size int, 
 	for i := range b.found {
 		f := &b.found[i]
 		if data == nil || len(data) < f.room() {
-			data = slices.Grow([]byte{}, needed)
-			data, size = data[:cap(data)], size+cap(data)
+			data = allocate(f.room(), needed, needed+later)
+			size += len(data)
 		}
 		needed -= f.room()
 		n, err := decodeData(data, f.data)
