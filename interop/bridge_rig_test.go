@@ -27,6 +27,7 @@ import (
 	"github.com/millrace/millrace/internal/ledger"
 	"github.com/millrace/millrace/internal/local"
 	"github.com/millrace/millrace/internal/local/localnats"
+	"github.com/millrace/millrace/internal/sinktest"
 	"github.com/millrace/millrace/internal/testenv"
 )
 
@@ -57,12 +58,13 @@ func newBridgeRig(t *testing.T, endpoints local.Endpoints) *bridgeRig {
 	b.broker, err = localnats.Start(local.FreePort, t.TempDir())
 	require.NoError(t, err)
 	t.Cleanup(b.broker.Close)
-	b.conn, err = nats.Connect(b.broker.URL(), nats.MaxReconnects(-1), nats.ReconnectWait(10*time.Millisecond), nats.ReconnectJitter(0, 0))
+	b.conn, err = nats.Connect(b.broker.URL(), nats.Timeout(sinktest.Patience),
+		nats.MaxReconnects(-1), nats.ReconnectWait(10*time.Millisecond), nats.ReconnectJitter(0, 0))
 	require.NoError(t, err)
 	t.Cleanup(b.conn.Close)
 	_, err = b.conn.Subscribe(bridged, func(*nats.Msg) { b.published.Add(1) })
 	require.NoError(t, err)
-	js, err := jetstream.New(b.conn)
+	js, err := jetstream.New(b.conn, jetstream.WithDefaultTimeout(sinktest.Patience))
 	require.NoError(t, err)
 	b.sink, err = js.CreateStream(t.Context(), jetstream.StreamConfig{Name: bridged, Subjects: []string{bridged}, Duplicates: time.Hour})
 	require.NoError(t, err)

@@ -33,7 +33,7 @@ func (n *NATS) Addr() string { return strings.TrimPrefix(n.Server.URL(), "nats:/
 
 // JetStream opens a connection that bypasses the proxy.
 func (n *NATS) JetStream() jetstream.JetStream {
-	conn, err := nats.Connect(n.Server.URL(), nats.NoReconnect())
+	conn, err := nats.Connect(n.Server.URL(), nats.NoReconnect(), nats.Timeout(Patience))
 	require.NoError(n.t, err)
 	n.t.Cleanup(conn.Close)
 	js, err := jetstream.New(conn, jetstream.WithDefaultTimeout(Patience))

@@ -174,10 +174,17 @@ func (f *fleet) outlive(java *javaWorker, millrace *millraceWorker) {
 		}
 		return len(held) > 0
 	})
-	earlier := len(f.moves(java.id, millrace.id))
+	killed := time.Now()
 	java.kill()
-	f.await("millrace reads Java's shards", func() bool { return len(f.moves(java.id, millrace.id)) >= earlier+len(held) })
-	for _, m := range f.moves(java.id, millrace.id)[earlier:] {
+	var takeovers []move
+	f.await("millrace reads Java's shards", func() bool {
+		// A handoff that ended just before the kill may show only now.
+		takeovers = slices.DeleteFunc(f.moves(java.id, millrace.id), func(m move) bool {
+			return m.first.Before(killed) || !slices.Contains(held, m.shard)
+		})
+		return len(takeovers) >= len(held)
+	})
+	for _, m := range takeovers {
 		writes := java.calls.times("UpdateItem", lease.Key(multiStream, m.shard))
 		pause := m.first.Sub(writes[len(writes)-1])
 		f.note("%s resumed %.1f s after Java's last write", m.shard, pause.Seconds())

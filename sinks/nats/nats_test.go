@@ -94,7 +94,9 @@ func TestWatermillsSubscriberReadsUUIDAndMetadata(t *testing.T) {
 	records[0].UUID, records[0].Metadata = "the-uuid", map[string]string{"Tenant-ID": "añil: 7", "empty": ""}
 	sinktest.Send(t, open(t, server.Addr(), "orders", "orders"), records)
 
-	subscriber, err := watermillnats.NewSubscriber(watermillnats.SubscriberConfig{URL: server.Server.URL()}, watermill.NopLogger{})
+	subscriber, err := watermillnats.NewSubscriber(watermillnats.SubscriberConfig{
+		URL: server.Server.URL(), NatsOptions: []natsgo.Option{natsgo.Timeout(sinktest.Patience)},
+	}, watermill.NopLogger{})
 	require.NoError(t, err)
 	defer subscriber.Close()
 	messages, err := subscriber.Subscribe(t.Context(), "orders")
@@ -153,7 +155,7 @@ func TestNoStreamListens(t *testing.T) {
 
 	_, err = server.JetStream().CreateStream(t.Context(), jetstream.StreamConfig{Name: "SOME", Subjects: []string{"orders.p0"}})
 	require.NoError(t, err)
-	err = sinks.Forward(open(t, server.Addr(), "orders.p{partition}", ""), sinks.Config{})(t.Context(), sinktest.Records(1, 1, 1))
+	err = sinktest.Answer(t.Context(), sinks.Forward(open(t, server.Addr(), "orders.p{partition}", ""), sinks.Config{}), sinktest.Records(1, 1, 1))
 	require.ErrorContains(t, err, "no JetStream stream listens on orders.p1: create one")
 	require.NotErrorIs(t, err, sinks.ErrRejected)
 
@@ -172,7 +174,7 @@ func TestStreamLimits(t *testing.T) {
 	records[1].Metadata = map[string]string{"huge": strings.Repeat("x", 70_000)}
 	forward := sinks.Forward(open(t, server.Addr(), "small", ""), sinks.Config{DeadLetter: open(t, server.Addr(), "dead", "DEAD")})
 
-	err = forward(t.Context(), records)
+	err = sinktest.Answer(t.Context(), forward, records)
 	require.ErrorContains(t, err, "record 1 ")
 	require.ErrorContains(t, err, "and its dead letter, nats sink dead: rejected: its headers")
 	letters := server.Stored("DEAD")
@@ -180,7 +182,7 @@ func TestStreamLimits(t *testing.T) {
 	require.Contains(t, letters[0].Headers[sinks.MetadataReason], "raise max_msg_size of the JetStream stream SMALL")
 
 	// A full stream may drain, so that is an outage.
-	require.ErrorContains(t, forward(t.Context(), records[2:]), "maximum messages exceeded")
+	require.ErrorContains(t, sinktest.Answer(t.Context(), forward, records[2:]), "maximum messages exceeded")
 	config.MaxMsgs = -1
 	_, err = js.UpdateStream(t.Context(), config)
 	require.NoError(t, err)

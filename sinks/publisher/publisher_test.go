@@ -23,8 +23,10 @@ func TestSuiteOnWatermillsNATSPublisher(t *testing.T) {
 		_, err := server.JetStream().CreateStream(t.Context(), jetstream.StreamConfig{Name: "ORDERS", Subjects: []string{"orders.*"}})
 		require.NoError(t, err)
 		pub, err := watermillnats.NewPublisher(watermillnats.PublisherConfig{
-			URL:         server.Proxy.Addr().String(),
-			NatsOptions: []nats.Option{nats.MaxReconnects(-1), nats.ReconnectWait(20 * time.Millisecond), nats.ReconnectBufSize(-1)},
+			URL: server.Proxy.Addr().String(),
+			NatsOptions: []nats.Option{
+				nats.Timeout(sinktest.Patience), nats.MaxReconnects(-1), nats.ReconnectWait(20 * time.Millisecond), nats.ReconnectBufSize(-1),
+			},
 		}, watermill.NopLogger{})
 		require.NoError(t, err)
 		broker := server.Broker("ORDERS")

@@ -57,6 +57,12 @@ func Start(t testing.TB, command func(port string) *exec.Cmd) string {
 	return ""
 }
 
+// Await returns once a started server accepts connections on another of its ports.
+func Await(t testing.TB, addr string) {
+	t.Helper()
+	awaitListening(t, addr, nil)
+}
+
 func requireLoopbackOnly(t testing.TB) {
 	t.Helper()
 	interfaces, err := net.Interfaces()

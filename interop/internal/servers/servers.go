@@ -3,8 +3,10 @@
 package servers
 
 import (
+	"bytes"
 	"context"
 	"fmt"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
@@ -73,8 +75,14 @@ func Moto(t testing.TB) string {
 	}))
 	var turn sync.Mutex
 	return serve(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		// A caller that stalls or has left must not take up a turn.
+		body, err := io.ReadAll(r.Body)
 		turn.Lock()
 		defer turn.Unlock()
+		if err != nil || r.Context().Err() != nil {
+			panic(http.ErrAbortHandler)
+		}
+		r.Body = io.NopCloser(bytes.NewReader(body))
 		// moto goes on with a request whose caller has left, so its turn must too.
 		ctx, cancel := context.WithCancel(context.WithoutCancel(r.Context()))
 		defer cancel()

@@ -12,10 +12,14 @@ await onPage(async ({ page, see, shard, shoot }) => {
   await shard(1002, 'waiting').waitFor();
   await see('#shards tr:first-child', 'stalled');
 
-  const box = await page.evaluate(() => document.querySelector('.shard.stalled').getBoundingClientRect().toJSON());
-  assert.ok(box.width >= 6, 'a shard is wide enough to point at');
-  await page.mouse.move(box.x + box.width / 2, box.y + box.height / 2);
-  await see('#tip', 'shardId-000000000640');
+  // A redraw may move the shard between measuring and pointing.
+  const tip = page.locator('#tip', { hasText: 'shardId-000000000640' });
+  for (let attempt = 0; attempt < 20 && !(await tip.isVisible()); attempt++) {
+    const box = await page.evaluate(() => document.querySelector('.shard.stalled').getBoundingClientRect().toJSON());
+    assert.ok(box.width >= 6, 'a shard is wide enough to point at');
+    await page.mouse.move(box.x + box.width / 2, box.y + box.height / 2, { steps: 2 });
+  }
+  assert.ok(await tip.isVisible(), 'pointing at a shard names it');
   await shoot('thousand');
 
   await page.fill('#filter', '987');
