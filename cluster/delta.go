@@ -16,8 +16,8 @@ type Delta struct {
 	LeaderChanged  bool
 }
 
-// Since returns what has changed between an earlier image and m.
-func (m *Image) Since(from *Image) Delta {
+// since returns what has changed between an earlier image and m.
+func (m *Image) since(from *Image) Delta {
 	delta := Delta{
 		From:           from,
 		VersionChanged: from.Version != m.Version,

@@ -78,7 +78,12 @@ type Lease struct {
 }
 
 // Key is the lease's key in its table.
-func (l Lease) Key() string { return l.key }
+func (l Lease) Key() string {
+	if l.key == "" { // the lease is not from an image
+		return l.Lease.Key()
+	}
+	return l.key
+}
 
 // Unadopted reports whether the lease names a Java worker that may not know it yet.
 // That worker would never complete a handoff.

@@ -56,6 +56,7 @@ type installed struct {
 }
 
 // NewLoader starts a loader. The failover time is as for [Image.Next].
+// A publisher's error or panic goes to onFault, which is required.
 func NewLoader(failover time.Duration, onFault func(publisher string, err error)) *Loader {
 	l := &Loader{
 		failover: failover,
@@ -153,7 +154,7 @@ func (l *Loader) run() {
 func (l *Loader) load(s Snapshot) {
 	before := l.image
 	l.image = before.Next(s, l.failover)
-	delta := l.image.Since(before)
+	delta := l.image.since(before)
 	for _, p := range l.publishers {
 		l.publish(p, delta)
 	}
@@ -167,7 +168,7 @@ func (l *Loader) install(p installed) {
 	}
 	l.publishers = append(l.publishers, p)
 	if l.image.Provenance.Number > 0 {
-		l.publish(p, l.image.Since(&Image{}))
+		l.publish(p, l.image.since(&Image{}))
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 	"go.opentelemetry.io/otel/propagation"
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/millrace/millrace/internal/tablename"
 	"github.com/millrace/millrace/lease"
 	"github.com/millrace/millrace/migration"
 )
@@ -135,7 +136,7 @@ type KCL struct {
 	Layout Layout
 	// ClientVersion starts or finishes the migration from 2.x to 3.x behaviour. By
 	// default a worker follows the group.
-	ClientVersion migration.Config
+	ClientVersion migration.Step
 	// MigrationBake is how long the group must be ready before it flips to 3.x
 	// behaviour. The default is KCL's 10 minutes.
 	MigrationBake time.Duration
@@ -172,11 +173,11 @@ func (c *SubscriberConfig) setDefaults() {
 	c.NackBackoff = cmp.Or(c.NackBackoff, 10*time.Millisecond)
 	c.MaxNackBackoff = cmp.Or(c.MaxNackBackoff, max(5*time.Second, c.NackBackoff))
 	c.MemoryLimit = cmp.Or(c.MemoryLimit, 256<<20)
-	c.KCL.MigrationBake = cmp.Or(c.KCL.MigrationBake, migration.DefaultBake)
+	c.KCL.MigrationBake = cmp.Or(c.KCL.MigrationBake, 10*time.Minute) // as in KCL
 	// KCL derives these from the application's name even when the lease table has another.
 	c.Tables.Lease = cmp.Or(c.Tables.Lease, c.ConsumerGroup)
-	c.Tables.Coordinator = cmp.Or(c.Tables.Coordinator, c.ConsumerGroup+"-CoordinatorState")
-	c.Tables.Metrics = cmp.Or(c.Tables.Metrics, c.ConsumerGroup+"-WorkerMetricStats")
+	c.Tables.Coordinator = cmp.Or(c.Tables.Coordinator, tablename.Coordinator(c.ConsumerGroup))
+	c.Tables.Metrics = cmp.Or(c.Tables.Metrics, tablename.Metrics(c.ConsumerGroup))
 	if c.FanOut.Enabled {
 		c.FanOut.ConsumerName = cmp.Or(c.FanOut.ConsumerName, c.ConsumerGroup)
 	}

@@ -185,6 +185,33 @@ func TestADeletedLeaseTableEndsTheSubscription(t *testing.T) {
 	})
 }
 
+func TestEachTopicsFailureStandsUntilItIsSubscribedToAgain(t *testing.T) {
+	simulate(t, 1, func(r *rig) {
+		require.NoError(r.t, r.kinesis.CreateStream("refunds", 1))
+		w, topics := r.subscriber("w"), []string{topic, "refunds"}
+		for _, name := range topics {
+			_, err := w.Subscribe(r.t.Context(), name)
+			require.NoError(r.t, err)
+		}
+		time.Sleep(5 * time.Second)
+		for _, name := range topics {
+			require.NoError(r.t, r.kinesis.DeleteStream(name))
+			require.NoError(r.t, r.kinesis.CreateStream(name, 1))
+		}
+		time.Sleep(time.Minute)
+
+		for _, name := range topics {
+			assert.ErrorContains(r.t, w.Err(), name)
+			assert.False(r.t, w.Health().Ready)
+			_, err := w.Subscribe(r.t.Context(), name)
+			require.NoError(r.t, err)
+		}
+		time.Sleep(5 * time.Second)
+		assert.NoError(r.t, w.Err())
+		assert.Empty(r.t, w.Health().Problems)
+	})
+}
+
 func separateTables(c *connector.SubscriberConfig) { c.LeaseStore = memory.New() }
 
 func TestThreeGroupsShareAShardsReadLimit(t *testing.T) {

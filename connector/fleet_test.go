@@ -107,7 +107,7 @@ func TestReshardsUnderLoadKeepEveryKeyInOrder(t *testing.T) {
 }
 
 func TestOneWorkerReads64ShardsOfAnExistingTableWithinTwoSeconds(t *testing.T) {
-	for _, config := range []migration.Config{migration.Follow, migration.Stay2x} {
+	for _, config := range []migration.Step{migration.Follow, migration.Stay2x} {
 		simulate(t, 64, func(r *rig) {
 			require.NoError(r.t, r.start("first", r.ack, version(config)).Close())
 			r.put(1000)

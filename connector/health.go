@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"path"
+	"slices"
 	"strings"
 	"time"
 
@@ -13,8 +14,8 @@ import (
 
 // Health is one worker's state at one instant.
 type Health struct {
-	Group  string `json:"group"`
-	Worker string `json:"worker"`
+	Group    string `json:"group"`
+	WorkerID string `json:"worker"`
 	// Live is false only when the worker itself is wedged, so that a restart would
 	// help. An outage of Kinesis, DynamoDB or a handler leaves it true.
 	Live bool `json:"live"`
@@ -31,8 +32,8 @@ type Health struct {
 
 // ShardHealth is the state of one shard that a worker holds.
 type ShardHealth struct {
-	Stream string `json:"stream"`
-	Shard  string `json:"shard"`
+	Stream  string `json:"stream"`
+	ShardID string `json:"shard"`
 	// State is "starting", "waiting_for_parent", "reading", "finishing",
 	// "handing_over", "paused" or "stalled".
 	State string `json:"state"`
@@ -51,7 +52,7 @@ func (s *Subscriber) Health() Health {
 	status := s.worker.Status()
 	h := Health{
 		Group:         s.config.ConsumerGroup,
-		Worker:        s.config.WorkerID,
+		WorkerID:      s.config.WorkerID,
 		Live:          status.Wedged == nil,
 		Problems:      []string{},
 		Leader:        status.Leader,
@@ -62,7 +63,7 @@ func (s *Subscriber) Health() Health {
 		h.Problems = append(h.Problems, status.Wedged.Error())
 	}
 	if err := s.Err(); err != nil {
-		h.Problems = append(h.Problems, err.Error())
+		h.Problems = slices.AppendSeq(h.Problems, strings.SplitSeq(err.Error(), "\n"))
 	}
 	// An ordinary change of leader takes well under a failover time.
 	vacancy := time.Since(status.Leaderless)
@@ -85,7 +86,7 @@ func (s *Subscriber) Health() Health {
 func shardHealth(status worker.ShardStatus) ShardHealth {
 	shard := ShardHealth{
 		Stream:        status.Stream,
-		Shard:         status.ShardID,
+		ShardID:       status.ShardID,
 		State:         strings.ReplaceAll(string(status.State), " ", "_"),
 		LagSeconds:    status.Lag.Round(time.Millisecond).Seconds(),
 		InFlight:      status.InFlight,

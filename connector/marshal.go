@@ -10,15 +10,15 @@ import (
 // metadata has gained the trace context and lost any Kinesis position. Marshal is
 // called concurrently.
 type Marshaler interface {
-	Marshal(partitionKey string, msg *message.Message) ([]byte, error)
+	Marshal(topic, partitionKey string, msg *message.Message) ([]byte, error)
 }
 
 // MarshalerFunc is a Marshaler made of a function.
-type MarshalerFunc func(partitionKey string, msg *message.Message) ([]byte, error)
+type MarshalerFunc func(topic, partitionKey string, msg *message.Message) ([]byte, error)
 
 // Marshal calls f.
-func (f MarshalerFunc) Marshal(partitionKey string, msg *message.Message) ([]byte, error) {
-	return f(partitionKey, msg)
+func (f MarshalerFunc) Marshal(topic, partitionKey string, msg *message.Message) ([]byte, error) {
+	return f(topic, partitionKey, msg)
 }
 
 // KPLMarshaler writes aggregates of the Kinesis Producer Library, with each message's
@@ -27,7 +27,7 @@ func (f MarshalerFunc) Marshal(partitionKey string, msg *message.Message) ([]byt
 type KPLMarshaler struct{}
 
 // Marshal returns an aggregate of one message.
-func (KPLMarshaler) Marshal(partitionKey string, msg *message.Message) ([]byte, error) {
+func (KPLMarshaler) Marshal(_, partitionKey string, msg *message.Message) ([]byte, error) {
 	var aggregate kpl.Builder
 	if err := aggregate.Add(member(partitionKey, msg)); err != nil {
 		return nil, err
@@ -44,4 +44,6 @@ func member(partitionKey string, msg *message.Message) kpl.Member {
 type RawMarshaler struct{}
 
 // Marshal returns the payload.
-func (RawMarshaler) Marshal(_ string, msg *message.Message) ([]byte, error) { return msg.Payload, nil }
+func (RawMarshaler) Marshal(_, _ string, msg *message.Message) ([]byte, error) {
+	return msg.Payload, nil
+}

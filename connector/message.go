@@ -10,7 +10,8 @@ import (
 )
 
 // The metadata that says where a message came from. It replaces any metadata of
-// the same name in the envelope. [SourceOf] reads it.
+// the same name in the envelope. [SourceOf] reads it. MetadataKey is also where a
+// [Publisher] looks for the partition key.
 const (
 	MetadataStream      = "kinesis_stream"
 	MetadataShard       = "kinesis_shard"

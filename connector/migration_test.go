@@ -18,7 +18,7 @@ import (
 
 const bake = 20 * time.Second
 
-func version(config migration.Config) option {
+func version(config migration.Step) option {
 	return func(c *connector.SubscriberConfig) { c.KCL.ClientVersion, c.KCL.MigrationBake = config, bake }
 }
 
@@ -90,7 +90,7 @@ func TestALiveFleetMigratesRollsBackAndRollsForwardKeepingItsLeases(t *testing.T
 		stop := r.trickle()
 		placement := r.held()
 		// A worker that starts with a setting changes the version, and needs no lease for that.
-		announce := func(config migration.Config) {
+		announce := func(config migration.Step) {
 			require.NoError(r.t, r.start("visitor", r.ack, version(config)).Close())
 		}
 		expect := func(after time.Duration, stage string) {
@@ -127,7 +127,7 @@ func TestALiveFleetMigratesRollsBackAndRollsForwardKeepingItsLeases(t *testing.T
 func TestEveryTransitionSurvivesACrashBeforeAndAfterItsWrite(t *testing.T) {
 	for name, transition := range map[string]struct {
 		from   lease.ClientVersion
-		config migration.Config
+		config migration.Step
 		to     lease.ClientVersion
 	}{
 		"found":   {"", migration.Follow, lease.Version3x},

@@ -125,7 +125,7 @@ func (p *Publisher) begin() error {
 }
 
 func (p *Publisher) send(ctx context.Context, topic string, to target, messages []*message.Message) error {
-	records := newPacker(to.stream, p.config.Marshaler)
+	records := newPacker(topic, to.stream, p.config.Marshaler)
 	caller := trace.SpanContextFromContext(messages[0].Context())
 	for i, msg := range messages {
 		key, err := p.config.PartitionKey(topic, msg)

@@ -23,6 +23,7 @@ const (
 // An aggregate holds one key and is put under that key. However the stream is
 // resharded, its members then hash into the shard that holds it, as KCL demands.
 type packer struct {
+	topic     string
 	stream    lineage.Stream
 	marshaler Marshaler
 	keys      []*keyRecords
@@ -36,7 +37,7 @@ type keyRecords struct {
 	open    kpl.Builder
 }
 
-func newPacker(stream lineage.Stream, marshaler Marshaler) *packer {
+func newPacker(topic string, stream lineage.Stream, marshaler Marshaler) *packer {
 	switch {
 	case marshaler != nil:
 	case stream.Scatters:
@@ -44,7 +45,7 @@ func newPacker(stream lineage.Stream, marshaler Marshaler) *packer {
 	default:
 		marshaler = KPLMarshaler{}
 	}
-	return &packer{stream: stream, marshaler: marshaler, byKey: map[string]*keyRecords{}}
+	return &packer{topic: topic, stream: stream, marshaler: marshaler, byKey: map[string]*keyRecords{}}
 }
 
 func (p *packer) add(key string, msg *message.Message) error {
@@ -73,7 +74,7 @@ func (p *packer) add(key string, msg *message.Message) error {
 		}
 		return k.open.Add(m)
 	}
-	data, err := p.marshaler.Marshal(key, msg)
+	data, err := p.marshaler.Marshal(p.topic, key, msg)
 	if err != nil {
 		return fmt.Errorf("marshal: %w", err)
 	}

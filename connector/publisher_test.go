@@ -148,26 +148,26 @@ func TestTheStreamsOwnSizeLimitApplies(t *testing.T) {
 func TestOneUnsendableMessageStopsTheWholePublish(t *testing.T) {
 	reserved := keyedMessage("k", "")
 	reserved.Metadata.Set(kpl.UUIDTag, "x")
-	refuse := func(_ string, msg *message.Message) ([]byte, error) {
+	refuse := func(topic, _ string, msg *message.Message) ([]byte, error) {
 		if len(msg.Payload) == 0 {
-			return nil, errors.New("no payload")
+			return nil, errors.New("no payload for " + topic)
 		}
 		return msg.Payload, nil
 	}
 	byPayload := func(topic string, msg *message.Message) (string, error) {
-		key, err := refuse(topic, msg)
+		key, err := refuse(topic, "", msg)
 		return string(key), err
 	}
 	for want, c := range map[string]struct {
 		config connector.PublisherConfig
 		bad    *message.Message
 	}{
-		"UpdateMaxRecordSize": {bad: keyedMessage("k", strings.Repeat("x", 1<<20))},
-		"has 257 characters":  {bad: keyedMessage(strings.Repeat("é", 257), "")},
-		"not UTF-8":           {bad: keyedMessage("\xff", "")},
-		"is reserved":         {bad: reserved},
-		"marshal: no payload": {connector.PublisherConfig{Marshaler: connector.MarshalerFunc(refuse)}, keyedMessage("k", "")},
-		"): no payload":       {connector.PublisherConfig{PartitionKey: byPayload}, keyedMessage("k", "")},
+		"UpdateMaxRecordSize":            {bad: keyedMessage("k", strings.Repeat("x", 1<<20))},
+		"has 257 characters":             {bad: keyedMessage(strings.Repeat("é", 257), "")},
+		"not UTF-8":                      {bad: keyedMessage("\xff", "")},
+		"is reserved":                    {bad: reserved},
+		"marshal: no payload for orders": {connector.PublisherConfig{Marshaler: connector.MarshalerFunc(refuse)}, keyedMessage("k", "")},
+		"): no payload":                  {connector.PublisherConfig{PartitionKey: byPayload}, keyedMessage("k", "")},
 	} {
 		simulate(t, 1, func(r *rig) {
 			pub, good := r.publisher(c.config), keyedMessage(strings.Repeat("é", 256), "good")

@@ -47,7 +47,8 @@ type Record struct {
 	// Key is the partition key, or empty if the producer gave none.
 	Key     string
 	Arrived time.Time
-	// Data stays valid for as long as it is held.
+	// Data stays valid for as long as it is held. Like Metadata it is shared with
+	// redeliveries, and must not be changed.
 	Data []byte
 	// UUID and Metadata are what the producer put in the envelope, if anything.
 	UUID     string

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"sync"
 
 	"github.com/ThreeDotsLabs/watermill"
@@ -50,7 +52,7 @@ type Subscriber struct {
 	mu     sync.Mutex
 	faults chan error
 	closed bool
-	err    error
+	failed map[lineage.Topic]error
 }
 
 var _ message.Subscriber = (*Subscriber)(nil)
@@ -69,6 +71,7 @@ func NewSubscriber(config SubscriberConfig, logger watermill.LoggerAdapter) (*Su
 		logger:  logger.With(watermill.LogFields{"group": config.ConsumerGroup, "worker": config.WorkerID}),
 		kinesis: kinesis.NewFromConfig(config.AWSConfig, append([]func(*kinesis.Options){reader.Tune}, config.KinesisOptions...)...),
 		faults:  make(chan error, 64),
+		failed:  map[lineage.Topic]error{},
 	}
 	if s.kinesis.Options().Region == "" {
 		return nil, errNoRegion
@@ -145,11 +148,7 @@ func (s *Subscriber) Subscribe(ctx context.Context, topic string) (<-chan *messa
 	}
 	out := newOutbox()
 	request := s.request(topic, policy, func(p *Partition) delivery.Consumer { return messageConsumer{s, p, out}.consume })
-	err := s.worker.Subscribe(ctx, request, func(failure error) {
-		s.noteFailure(failure)
-		out.close()
-	})
-	if err != nil {
+	if err := s.subscribe(ctx, request, func(error) { out.close() }); err != nil {
 		return nil, err
 	}
 	return out.messages, nil
@@ -159,7 +158,7 @@ func (s *Subscriber) Subscribe(ctx context.Context, topic string) (<-chan *messa
 // batches: one at a time for each shard, and for different shards concurrently.
 //
 // It returns nil once it has drained, after ctx ends or Close is called, and
-// otherwise the fault that ended it.
+// otherwise the fault that ended it. A Close before it has started gives [ErrClosed].
 func (s *Subscriber) ConsumeBatches(ctx context.Context, topic string, handle BatchHandler) error {
 	limits := s.config.Batch
 	policy := delivery.Policy{
@@ -169,15 +168,27 @@ func (s *Subscriber) ConsumeBatches(ctx context.Context, topic string, handle Ba
 	}
 	ended := make(chan error, 1)
 	request := s.request(topic, policy, func(p *Partition) delivery.Consumer { return batchConsumer{s, p, handle}.consume })
-	err := s.worker.Subscribe(ctx, request, func(failure error) {
-		s.noteFailure(failure)
-		ended <- failure
-	})
+	err := s.subscribe(ctx, request, func(failure error) { ended <- failure })
 	switch {
 	case err == nil:
 		return <-ended
 	case ctx.Err() != nil:
 		return nil
+	}
+	return err
+}
+
+// subscribe keeps a topic's failure for Err, until the topic is subscribed to again.
+func (s *Subscriber) subscribe(ctx context.Context, request worker.Request, last func(failure error)) error {
+	started := make(chan struct{})
+	defer close(started)
+	err := s.worker.Subscribe(ctx, request, func(failure error) {
+		<-started // or a failure that comes at once would be forgotten below
+		s.setFailure(request.Topic, failure)
+		last(failure)
+	})
+	if err == nil {
+		s.setFailure(request.Topic, nil)
 	}
 	return err
 }
@@ -217,15 +228,20 @@ func (s *Subscriber) Watch(publisher cluster.Publisher) (stop func()) {
 
 // Faults yields the faults that the Subscriber meets in the background, until it
 // is closed. It recovers from most by itself. All are logged too, and those that
-// nobody receives are dropped.
+// nobody receives are dropped. A fault that repeats is reported once in 10 s.
 func (s *Subscriber) Faults() <-chan error { return s.faults }
 
-// Err returns the fault that has ended a subscription, or nil. Check it when a
-// channel closes or a router stops without having been told to.
+// Err joins the faults that have ended subscriptions, or is nil. Check it when a
+// channel closes or a router stops without having been told to. Subscribing to a
+// topic again clears its fault.
 func (s *Subscriber) Err() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.err
+	var failures []error
+	for _, topic := range slices.Sorted(maps.Keys(s.failed)) {
+		failures = append(failures, s.failed[topic])
+	}
+	return errors.Join(failures...)
 }
 
 // Close drains every subscription and returns once their channels are closed.
@@ -242,12 +258,10 @@ func (s *Subscriber) Close() error {
 	return nil
 }
 
-func (s *Subscriber) noteFailure(failure error) {
+func (s *Subscriber) setFailure(topic lineage.Topic, failure error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if failure != nil {
-		s.err = failure
-	}
+	s.failed[topic] = failure
 }
 
 func (s *Subscriber) queueFault(err error) {

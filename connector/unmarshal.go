@@ -6,8 +6,9 @@ import (
 )
 
 // Unmarshaler turns a record, already taken out of any KPL aggregate, into the
-// records to deliver: none, one or many. Only their Data, UUID and Metadata count.
-// They are delivered in order, and the record is checkpointed once all are acked.
+// records to deliver: none, one or many. Only their Data, UUID and Metadata count,
+// and they inherit none of the three. They are delivered in order, and the record is
+// checkpointed once all are acked.
 //
 // It is called concurrently, and must give the same result for the same record.
 type Unmarshaler interface {

@@ -29,14 +29,13 @@ type View struct {
 type Standing struct {
 	// Leader is empty while nobody leads.
 	Leader, Deputy string
-	// Until is when that knowledge runs out.
-	Until time.Time
 
-	self string
+	until time.Time // when that knowledge runs out
+	self  string
 }
 
 // Vacant reports whether nobody is known to lead now.
-func (s Standing) Vacant() bool { return s.Leader == "" || time.Until(s.Until) <= 0 }
+func (s Standing) Vacant() bool { return s.Leader == "" || time.Until(s.until) <= 0 }
 
 // Leads reports whether this worker leads now.
 func (s Standing) Leads() bool { return !s.Vacant() && s.Leader == s.self }
@@ -69,9 +68,9 @@ func NewDecider(store lease.Store, self string, duration time.Duration) *Decider
 // Standing returns the outcome of the last step.
 func (d *Decider) Standing() Standing { return *d.standing.Load() }
 
-// Passed records the outcome of one round of a leader's work. After three
+// Record notes the outcome of one round of a leader's work. After three
 // failures in a row the leader steps down for a while, to let another try.
-func (d *Decider) Passed(ok bool) {
+func (d *Decider) Record(ok bool) {
 	if ok {
 		d.failures.Store(0)
 	} else {
@@ -91,7 +90,7 @@ func (d *Decider) Step(ctx context.Context, view View) error {
 		if elected == "" {
 			elected = d.self
 		}
-		d.standing.Store(&Standing{Leader: elected, Until: time.Now().Add(d.duration), self: d.self})
+		d.standing.Store(&Standing{Leader: elected, until: time.Now().Add(d.duration), self: d.self})
 		return nil
 	}
 

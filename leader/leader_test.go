@@ -105,7 +105,7 @@ func TestALockIsTakenOnlyAfterItsOwnDuration(t *testing.T) {
 
 func TestALeaderGivesUpTheLock(t *testing.T) {
 	for name, cause := range map[string]func(*leader.Decider) leader.View{
-		"after three failed passes": func(d *leader.Decider) leader.View { d.Passed(false); d.Passed(false); d.Passed(false); return byLock },
+		"after three failed passes": func(d *leader.Decider) leader.View { d.Record(false); d.Record(false); d.Record(false); return byLock },
 		"when told to abstain":      func(*leader.Decider) leader.View { return leader.View{LockTable: lease.LeaseTable, Abstain: true} },
 		"on a rollback to 2.x":      func(*leader.Decider) leader.View { return leader.View{Owners: []string{"a", "b", "c"}} },
 	} {
@@ -113,10 +113,10 @@ func TestALeaderGivesUpTheLock(t *testing.T) {
 			withStore(t, func(t *testing.T, store *memory.Store) {
 				a := leader.NewDecider(store, "a", duration)
 				firstToLead(t, a)
-				a.Passed(false)
-				a.Passed(true)
-				a.Passed(false)
-				a.Passed(false)
+				a.Record(false)
+				a.Record(true)
+				a.Record(false)
+				a.Record(false)
 				require.NoError(t, a.Step(t.Context(), byLock))
 				require.True(t, a.Standing().Leads(), "failures count only in a row")
 

@@ -127,12 +127,12 @@ func (l *lock) release(ctx context.Context) error {
 func (l *lock) standing() Standing {
 	switch {
 	case l.held:
-		return Standing{Leader: l.self, Deputy: l.deputy, Until: l.seenSince.Add(l.duration), self: l.self}
+		return Standing{Leader: l.self, Deputy: l.deputy, until: l.seenSince.Add(l.duration), self: l.self}
 	case l.seen == nil || l.seen.Released:
 		return Standing{Deputy: l.deputy, self: l.self}
 	case l.seen.Owner == l.self:
 		// An earlier process of this id left the lock behind. It is not inherited.
 		return Standing{Deputy: l.deputy, self: l.self}
 	}
-	return Standing{Leader: l.seen.Owner, Deputy: l.deputy, Until: l.seenSince.Add(l.seen.Duration), self: l.self}
+	return Standing{Leader: l.seen.Owner, Deputy: l.deputy, until: l.seenSince.Add(l.seen.Duration), self: l.self}
 }

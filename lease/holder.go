@@ -103,7 +103,7 @@ func (h *Holder) Abandon() {
 	h.lose(ErrLost)
 }
 
-// Upkeep tells [Holder.Keep] what to write.
+// Upkeep tells [Holder.Keep] what to write. Both functions are required.
 type Upkeep struct {
 	// Progress is asked before each checkpoint. A position behind the stored one is ignored.
 	Progress func() Progress

@@ -72,6 +72,7 @@ type Store interface {
 	// CreateIndex starts to build the owner index and succeeds if it exists.
 	CreateIndex(ctx context.Context) error
 	// DeleteIndex starts to delete the owner index and succeeds if there is none.
+	// Workers never call it: it is the last step of KCL's rollback.
 	DeleteIndex(ctx context.Context) error
 
 	// Scan reads a whole table. The rows may be slightly stale, and are no snapshot.

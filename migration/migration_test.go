@@ -20,7 +20,7 @@ const (
 )
 
 func TestEveryStartingStateAndConfiguration(t *testing.T) {
-	configs := []migration.Config{migration.Follow, migration.Stay2x, migration.Upgrade, migration.Finish}
+	configs := []migration.Step{migration.Follow, migration.Stay2x, migration.Upgrade, migration.Finish}
 	for stored, want := range map[lease.ClientVersion][4]lease.ClientVersion{
 		initial:    {initial, initial, upgrading, final},
 		upgrading:  {upgrading, upgrading, upgrading, upgrading},
@@ -84,7 +84,7 @@ func TestReadinessMustLastForTheBakeTime(t *testing.T) {
 			owner = "a 2.x worker"
 		}
 		var flip bool
-		if bake, flip = bake.Check(group(time.Duration(minute)*time.Minute, owner), lease.IndexActive, migration.DefaultBake); flip {
+		if bake, flip = bake.Check(group(time.Duration(minute)*time.Minute, owner), lease.IndexActive, 10*time.Minute); flip {
 			flips = append(flips, minute)
 		}
 	}

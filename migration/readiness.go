@@ -8,9 +8,6 @@ import (
 	"github.com/millrace/millrace/lease"
 )
 
-// DefaultBake is how long KCL wants a group to stay ready before it flips.
-const DefaultBake = 10 * time.Minute
-
 // Obstacles lists what keeps a group from 3.x behaviour. Workers without leases
 // are no obstacle, and nor are shards that are finished or wait for a parent.
 func Obstacles(image *cluster.Image, index lease.IndexStatus) []string {

@@ -10,39 +10,39 @@ import (
 	"github.com/millrace/millrace/lease"
 )
 
-// Config is what a worker does about the client version when it starts. It is
+// Step is what a worker does about the client version when it starts. It is
 // KCL's clientVersionConfig, with a safer default.
-type Config string
+type Step string
 
 const (
 	// Follow joins a group in whatever state it is, and starts a new group at 3X.
-	Follow Config = ""
+	Follow Step = ""
 	// Stay2x is like Follow, but starts a new group in 2.x mode, with nothing in
 	// its table but leases. It is KCL's COMPATIBLE_WITH_2X_PHASE1.
-	Stay2x Config = "2x"
+	Stay2x Step = "2x"
 	// Upgrade starts the migration of a 2.x group. It is KCL's COMPATIBLE_WITH_2X.
-	Upgrade Config = "upgrade"
+	Upgrade Step = "upgrade"
 	// Finish makes 3X final, which rules out a rollback. It is KCL's 3X.
-	Finish Config = "3x"
+	Finish Step = "3x"
 )
 
-// Validate reports a Config that is none of the four.
-func (c Config) Validate() error {
-	if c != Follow && c != Stay2x && c != Upgrade && c != Finish {
-		return fmt.Errorf("unknown client version %q: use 2x, upgrade or 3x, or leave it empty to follow the group", string(c))
+// Validate reports a Step that is none of the four.
+func (s Step) Validate() error {
+	if s != Follow && s != Stay2x && s != Upgrade && s != Finish {
+		return fmt.Errorf("unknown client version %q: use 2x, upgrade or 3x, or leave it empty to follow the group", string(s))
 	}
 	return nil
 }
 
 // Start returns the version that a starting worker must store, which is the
 // stored one if it has nothing to write. A group is new if it has no leases.
-func Start(stored lease.ClientVersion, config Config, newGroup bool) lease.ClientVersion {
+func Start(stored lease.ClientVersion, step Step, newGroup bool) lease.ClientVersion {
 	switch {
-	case stored == lease.VersionInit && config == Upgrade:
+	case stored == lease.VersionInit && step == Upgrade:
 		return lease.VersionUpgradeFrom2x
-	case stored == lease.VersionInit && (config == Finish || config == Follow && newGroup):
+	case stored == lease.VersionInit && (step == Finish || step == Follow && newGroup):
 		return lease.Version3x
-	case stored == lease.Version3xWithRollback && config == Finish:
+	case stored == lease.Version3xWithRollback && step == Finish:
 		return lease.Version3x
 	}
 	return stored

@@ -8,9 +8,6 @@ import (
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill"
-	"go.opentelemetry.io/otel/metric"
-	"go.opentelemetry.io/otel/propagation"
-	"go.opentelemetry.io/otel/trace"
 
 	"github.com/millrace/millrace/connector"
 	"github.com/millrace/millrace/internal/telemetry"
@@ -25,17 +22,15 @@ const (
 // Config tunes [Forward]. The zero value works.
 type Config struct {
 	// Order is the order that the broker must see. It defaults to [connector.OrderKey].
+	// An [Ordered] sink gets whole batches whatever it says.
 	Order connector.Order
 	// DeadLetter takes the records that the sink rejects. Without it, such a record
 	// halts its shard.
 	DeadLetter Sink
 	// Logger is told of each dead letter.
 	Logger watermill.LoggerAdapter
-
-	// These default to OpenTelemetry's global ones.
-	TracerProvider trace.TracerProvider
-	MeterProvider  metric.MeterProvider
-	Propagator     propagation.TextMapPropagator
+	// Telemetry is usually the Subscriber's.
+	Telemetry connector.Telemetry
 }
 
 // Forward returns a handler that sends records to sink, and returns nil once the
@@ -58,7 +53,9 @@ func Forward(sink Sink, config Config) connector.BatchHandler {
 	}
 	var err error
 	f.telemetry, err = telemetry.New(telemetry.Config{
-		TracerProvider: config.TracerProvider, MeterProvider: config.MeterProvider, Propagator: config.Propagator,
+		TracerProvider: config.Telemetry.TracerProvider,
+		MeterProvider:  config.Telemetry.MeterProvider,
+		Propagator:     config.Telemetry.Propagator,
 	})
 	if err = cmp.Or(err, f.order.Validate()); err != nil {
 		return func(context.Context, []connector.Record) error { return err }

@@ -193,7 +193,7 @@ func TestMessagesCarryTheSendSpan(t *testing.T) {
 	recorder, sink := tracetest.NewSpanRecorder(), &fake{}
 	provider := sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(recorder))
 	ctx, process := provider.Tracer("test").Start(t.Context(), "process")
-	require.NoError(t, sinks.Forward(sink, sinks.Config{TracerProvider: provider})(ctx, sinktest.Records(0, 2, 1)))
+	require.NoError(t, sinks.Forward(sink, sinks.Config{Telemetry: connector.Telemetry{TracerProvider: provider}})(ctx, sinktest.Records(0, 2, 1)))
 	require.Len(t, recorder.Ended(), 1)
 	send := recorder.Ended()[0]
 	require.Equal(t, "send out", send.Name())

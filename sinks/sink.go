@@ -18,7 +18,8 @@ const MetadataReason = "dead_letter_reason"
 // as one above its size limit. Every other failure is expected to pass.
 var ErrRejected = errors.New("rejected")
 
-// Message is a record on its way to a broker.
+// Message is a record on its way to a broker. The record's own methods know nothing
+// of Trace and Reason: a sink adds those to what it sends.
 type Message struct {
 	*connector.Record
 	// Trace is the trace context to send, in place of any in the record's

@@ -14,8 +14,8 @@ import (
 	"github.com/charmbracelet/x/term"
 	"github.com/spf13/cobra"
 
+	"github.com/millrace/millrace/internal/clock"
 	"github.com/millrace/millrace/internal/lineage"
-	"github.com/millrace/millrace/internal/ops"
 	"github.com/millrace/millrace/internal/ops/status"
 )
 
@@ -73,7 +73,7 @@ func (f *statusFlags) run(ctx context.Context) error {
 				return err
 			}
 		}
-		_ = ops.Sleep(ctx, watchInterval) // the next report notices an interrupt
+		_ = clock.Sleep(ctx, watchInterval) // the next report notices an interrupt
 	}
 }
 

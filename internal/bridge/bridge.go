@@ -84,7 +84,10 @@ func obey(ctx context.Context, paused <-chan bool, bridges []*bridge) {
 		select {
 		case <-ctx.Done():
 			return
-		case pause := <-paused:
+		case pause, open := <-paused:
+			if !open {
+				return
+			}
 			for _, b := range bridges {
 				b.setPaused(pause)
 			}
@@ -125,7 +128,7 @@ func (b *bridge) open(ctx context.Context, options Options) (err error) {
 			return fmt.Errorf("dead letter: %w", err)
 		}
 	}
-	b.forward = sinks.Forward(b.sink, sinks.Config{Order: b.Order, DeadLetter: b.deadLetter, Logger: logger})
+	b.forward = sinks.Forward(b.sink, sinks.Config{Order: b.Order, DeadLetter: b.deadLetter, Logger: logger, Telemetry: b.Subscriber.Telemetry})
 	return nil
 }
 

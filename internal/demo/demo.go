@@ -139,12 +139,3 @@ func (s *stage) perform(ctx context.Context, steps []step, page net.Listener) er
 	})
 	return all.Wait()
 }
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
-}

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/millrace/millrace/internal/clock"
 )
 
 // survivor is the worker that nothing happens to, and through which the group is watched.
@@ -86,7 +88,7 @@ func (s *stage) await(ctx context.Context, title string, holds func(owners []str
 	for i, shard := range open {
 		ids[i] = shard.ID
 	}
-	for ; err == nil; err = sleep(ctx, tick) {
+	for ; err == nil; err = clock.Sleep(ctx, tick) {
 		owners := s.fleet.owners(ids)
 		picture := s.screen.shards(open, owners)
 		if holds(owners) {

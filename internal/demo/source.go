@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/millrace/millrace/internal/clock"
 	"github.com/millrace/millrace/internal/lines"
 	"github.com/millrace/millrace/kinesistest"
 )
@@ -70,7 +71,7 @@ func (s *source) flow(ctx context.Context) error {
 	if s.input != nil {
 		rate = float64(len(s.input)) / inputTime.Seconds()
 	}
-	for began := time.Now(); sleep(ctx, tick) == nil; {
+	for began := time.Now(); clock.Sleep(ctx, tick) == nil; {
 		if err := s.writeUpTo(1 + int(rate*time.Since(began).Seconds())); err != nil {
 			return err
 		}
@@ -104,7 +105,7 @@ func (s *source) records() []record {
 
 // trickle gives the live page something to show until ctx ends.
 func (s *source) trickle(ctx context.Context) error {
-	for n := 0; sleep(ctx, 100*time.Millisecond) == nil; n++ {
+	for n := 0; clock.Sleep(ctx, 100*time.Millisecond) == nil; n++ {
 		r := generated(n)
 		if _, err := s.kinesis.Put(streamName, r.Key, r.Data); err != nil {
 			return err

@@ -15,7 +15,7 @@ import (
 // Settings says how a worker joins a group, or founds it.
 type Settings struct {
 	WorkerID      string
-	ClientVersion migration.Config
+	ClientVersion migration.Step
 	// ThreeTables and SingleTable force the layout of a group that has none yet.
 	ThreeTables, SingleTable bool
 	// FixedTables forbids creating or altering tables.

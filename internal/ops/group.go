@@ -4,7 +4,6 @@ package ops
 
 import (
 	"cmp"
-	"context"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
@@ -12,6 +11,7 @@ import (
 
 	"github.com/millrace/millrace/connector"
 	"github.com/millrace/millrace/internal/reader"
+	"github.com/millrace/millrace/internal/tablename"
 	"github.com/millrace/millrace/lease"
 	"github.com/millrace/millrace/lease/dynamo"
 )
@@ -55,17 +55,7 @@ func Open(config connector.SubscriberConfig, notify func(format string, args ...
 func TablesOf(config connector.SubscriberConfig) connector.Tables {
 	tables := config.Tables
 	tables.Lease = cmp.Or(tables.Lease, config.ConsumerGroup)
-	tables.Coordinator = cmp.Or(tables.Coordinator, config.ConsumerGroup+"-CoordinatorState")
-	tables.Metrics = cmp.Or(tables.Metrics, config.ConsumerGroup+"-WorkerMetricStats")
+	tables.Coordinator = cmp.Or(tables.Coordinator, tablename.Coordinator(config.ConsumerGroup))
+	tables.Metrics = cmp.Or(tables.Metrics, tablename.Metrics(config.ConsumerGroup))
 	return tables
-}
-
-// Sleep waits, and fails if ctx ends first.
-func Sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	case <-time.After(d):
-		return nil
-	}
 }

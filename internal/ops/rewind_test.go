@@ -60,7 +60,7 @@ func dropRepeats(got map[string][]int) {
 func now() string { return time.Now().Format(time.RFC3339Nano) }
 
 func TestRewindOfALiveGroupAcrossReshards(t *testing.T) {
-	for _, version := range []migration.Config{migration.Follow, migration.Stay2x} {
+	for _, version := range []migration.Step{migration.Follow, migration.Stay2x} {
 		t.Run("version "+string(version), func(t *testing.T) {
 			simulate(t, 4, func(r *rig) {
 				for _, id := range []string{"a", "b", "c"} {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/cluster"
+	"github.com/millrace/millrace/internal/clock"
 	"github.com/millrace/millrace/internal/fault"
 	"github.com/millrace/millrace/internal/group"
 	"github.com/millrace/millrace/leader"
@@ -146,7 +147,7 @@ func (g Group) Observe(ctx context.Context, v View, enough func(View) bool) (Vie
 		if scans == 2 {
 			g.Notify("Watching the table, to see which workers are alive")
 		}
-		if err := Sleep(ctx, min(time.Second, g.Failover/10)); err != nil {
+		if err := clock.Sleep(ctx, min(time.Second, g.Failover/10)); err != nil {
 			return v, err
 		}
 	}

@@ -8,6 +8,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/kinesis"
 	"github.com/aws/aws-sdk-go-v2/service/kinesis/types"
+
+	"github.com/millrace/millrace/internal/clock"
 )
 
 // activationTimeout bounds the wait for a consumer. It usually takes seconds.
@@ -34,7 +36,7 @@ func Consumer(ctx context.Context, client *kinesis.Client, streamARN, name strin
 			return "", fmt.Errorf("fan-out consumer %q is not active after %s (if the stream has its full quota of consumers, deregister one): %w",
 				name, activationTimeout, err)
 		}
-		if err := sleepUntil(ctx, time.Now().Add(retryDelay(err, min(attempt, 4)))); err != nil {
+		if err := clock.Sleep(ctx, retryDelay(err, min(attempt, 4))); err != nil {
 			return "", err
 		}
 	}

@@ -2,7 +2,6 @@ package reader
 
 import (
 	"cmp"
-	"context"
 	"math/rand/v2"
 	"time"
 
@@ -74,16 +73,6 @@ func retryDelay(err error, failures int) time.Duration {
 
 // jitter returns between half of d and d.
 func jitter(d time.Duration) time.Duration { return d - rand.N(d/2+1) }
-
-func sleepUntil(ctx context.Context, t time.Time) error {
-	if wait := time.Until(t); wait > 0 {
-		select {
-		case <-time.After(wait):
-		case <-ctx.Done():
-		}
-	}
-	return ctx.Err()
-}
 
 func later(a, b time.Time) time.Time {
 	if b.After(a) {

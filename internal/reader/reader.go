@@ -13,6 +13,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/kinesis"
 
 	"github.com/millrace/millrace/internal/budget"
+	"github.com/millrace/millrace/internal/clock"
 	"github.com/millrace/millrace/internal/kpl"
 	"github.com/millrace/millrace/internal/record"
 	"github.com/millrace/millrace/internal/wire"
@@ -138,7 +139,7 @@ func Open(o Options) Reader {
 
 func (r *reader) Next(ctx context.Context) (Page, error) {
 	if r.final != nil {
-		return *r.final, sleepUntil(ctx, time.Now().Add(defaultPollInterval))
+		return *r.final, clock.Sleep(ctx, defaultPollInterval)
 	}
 	for r.backlog == nil {
 		if err := r.awaitTurn(ctx); err != nil {
@@ -176,7 +177,7 @@ func (r *reader) Next(ctx context.Context) (Page, error) {
 }
 
 func (r *reader) awaitTurn(ctx context.Context) error {
-	if err := sleepUntil(ctx, later(r.retryAt, r.feed.readyAt())); err != nil {
+	if err := clock.Sleep(ctx, time.Until(later(r.retryAt, r.feed.readyAt()))); err != nil {
 		return err
 	}
 	return r.intake.await(ctx)

@@ -17,7 +17,7 @@ type scenario struct {
 	order           connector.Order
 	batches, fanOut bool
 	// founding is the client version that the group starts in.
-	founding     migration.Config
+	founding     migration.Step
 	serverSkew   time.Duration
 	payloadBytes int
 	// nacks and slow are the chances that a handler fails, or dawdles for up to slowest.

@@ -128,7 +128,7 @@ func (w *world) unconverged() string {
 		}
 		leaders[health.Leader] = true
 		for _, shard := range health.Shards {
-			reading[shard.Shard] = p.id
+			reading[shard.ShardID] = p.id
 		}
 	}
 	if len(leaders) != 1 {

@@ -36,7 +36,7 @@ func (s *session) runPoller(version group.Version) {
 		started = time.Now()
 		s.pollBeat.Store(new(started))
 		err := p.read()
-		s.decider.Passed(err == nil && !s.planFailed.Swap(false))
+		s.decider.Record(err == nil && !s.planFailed.Swap(false))
 		if err != nil {
 			s.tableFault("read the group's tables", err)
 		}

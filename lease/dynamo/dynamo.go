@@ -16,6 +16,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 
+	"github.com/millrace/millrace/internal/tablename"
 	"github.com/millrace/millrace/lease"
 )
 
@@ -25,7 +26,8 @@ type Config struct {
 	Client     *dynamodb.Client
 	LeaseTable string
 	// CoordinatorTable and MetricsTable default to LeaseTable with KCL's suffixes,
-	// "-CoordinatorState" and "-WorkerMetricStats".
+	// "-CoordinatorState" and "-WorkerMetricStats". KCL adds those to the application's
+	// name, so set both if the lease table is named otherwise.
 	CoordinatorTable, MetricsTable string
 }
 
@@ -38,8 +40,8 @@ var _ lease.Store = (*Store)(nil)
 
 // New returns a store. It makes no calls.
 func New(cfg Config) *Store {
-	coordinator := cmp.Or(cfg.CoordinatorTable, cfg.LeaseTable+"-CoordinatorState")
-	metrics := cmp.Or(cfg.MetricsTable, cfg.LeaseTable+"-WorkerMetricStats")
+	coordinator := cmp.Or(cfg.CoordinatorTable, tablename.Coordinator(cfg.LeaseTable))
+	metrics := cmp.Or(cfg.MetricsTable, tablename.Metrics(cfg.LeaseTable))
 	return &Store{tables: map[lease.Table]table{
 		lease.LeaseTable:       {cfg.Client, lease.LeaseTable, cfg.LeaseTable, attrLeaseKey},
 		lease.CoordinatorTable: {cfg.Client, lease.CoordinatorTable, coordinator, "key"},

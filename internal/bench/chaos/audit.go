@@ -15,6 +15,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/millrace/millrace/connector"
+	"github.com/millrace/millrace/internal/clock"
 	"github.com/millrace/millrace/internal/ledger"
 	"github.com/millrace/millrace/kinesistest"
 )
@@ -66,7 +67,7 @@ func (a *audit) close() { a.conn.Close() }
 // write puts records at a steady rate until ctx ends. Each is its key and its number in that key.
 func (a *audit) write(ctx context.Context, kinesis *kinesistest.Server) error {
 	began := time.Now()
-	for n := 0; sleep(ctx, time.Until(began.Add(time.Duration(n)*time.Second/recordsPerSecond))) == nil; n++ {
+	for n := 0; clock.Sleep(ctx, time.Until(began.Add(time.Duration(n)*time.Second/recordsPerSecond))) == nil; n++ {
 		key := fmt.Sprint("key-", rand.N(keys))
 		if _, err := kinesis.Put(name, key, fmt.Appendf(nil, "%s %d", key, a.ledger.Write(key))); err != nil {
 			return err

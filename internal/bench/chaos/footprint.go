@@ -11,6 +11,8 @@ import (
 	"net/http"
 	"strings"
 	"time"
+
+	"github.com/millrace/millrace/internal/clock"
 )
 
 // footprint is what a worker holds while nothing is going wrong.
@@ -40,7 +42,7 @@ func measure(ctx context.Context, admin string) (footprint, error) {
 			}
 			*least = min(*least, value)
 		}
-		if err := sleep(ctx, 200*time.Millisecond); err != nil {
+		if err := clock.Sleep(ctx, 200*time.Millisecond); err != nil {
 			return f, err
 		}
 	}

@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/connector"
+	"github.com/millrace/millrace/internal/clock"
 	"github.com/millrace/millrace/internal/local"
 	"github.com/millrace/millrace/internal/testenv"
 	"github.com/millrace/millrace/kinesistest"
@@ -91,7 +92,7 @@ func (w *world) play(ctx context.Context, steps []step) error {
 	log := slog.New(slog.NewTextHandler(w.timeline, nil))
 	began := time.Now()
 	for _, s := range steps {
-		if err := sleep(ctx, time.Until(began.Add(s.at))); err != nil {
+		if err := clock.Sleep(ctx, time.Until(began.Add(s.at))); err != nil {
 			return err
 		}
 		log.Info(string(s.action), "target", s.target)
@@ -201,7 +202,7 @@ func (w *world) survivorReads(ctx context.Context, open []kinesistest.Shard) err
 	}
 	held := health.Workers[0].Shards
 	if len(held) != len(open) || slices.ContainsFunc(held, func(h connector.ShardHealth) bool {
-		return h.State != "reading" || !slices.ContainsFunc(open, func(s kinesistest.Shard) bool { return s.ID == h.Shard })
+		return h.State != "reading" || !slices.ContainsFunc(open, func(s kinesistest.Shard) bool { return s.ID == h.ShardID })
 	}) {
 		return fmt.Errorf("its health is %s", body)
 	}

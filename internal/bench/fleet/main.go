@@ -19,6 +19,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/millrace/millrace/internal/clock"
 	"github.com/millrace/millrace/internal/local"
 )
 
@@ -95,7 +96,7 @@ func (s script) play(ctx context.Context) error {
 	}
 
 	s.traffic.stopped.Store(true)
-	if err := sleep(ctx, settle); err != nil {
+	if err := clock.Sleep(ctx, settle); err != nil {
 		return err
 	}
 	counts := s.traffic.ledger.Counts()
@@ -160,7 +161,7 @@ func (s script) observe(ctx context.Context, event func() error) (time.Duration,
 		return 0, err
 	}
 	balanced := time.Since(start)
-	if err := sleep(ctx, settle); err != nil {
+	if err := clock.Sleep(ctx, settle); err != nil {
 		return 0, err
 	}
 	settled := time.Now()
@@ -174,17 +175,8 @@ func await(ctx context.Context, what string, done func() (bool, error)) error {
 		if ok, err := done(); ok || err != nil {
 			return err
 		}
-		if err := sleep(ctx, 50*time.Millisecond); err != nil {
+		if err := clock.Sleep(ctx, 50*time.Millisecond); err != nil {
 			return fmt.Errorf("waiting for %s: %w", what, err)
 		}
-	}
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(d):
-		return nil
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/millrace/millrace/internal/clock"
 	"github.com/millrace/millrace/internal/ledger"
 	"github.com/millrace/millrace/kinesistest"
 	"github.com/millrace/millrace/lease"
@@ -40,7 +41,7 @@ type traffic struct {
 
 func (t *traffic) write(ctx context.Context) error {
 	start := time.Now()
-	for round := 0; !t.stopped.Load() && sleep(ctx, time.Until(start.Add(time.Duration(round)*writePeriod))) == nil; round++ {
+	for round := 0; !t.stopped.Load() && clock.Sleep(ctx, time.Until(start.Add(time.Duration(round)*writePeriod))) == nil; round++ {
 		for shard := range shards {
 			key := fmt.Sprintf("key-%d-%d", shard, round%keysPerShard)
 			data := strconv.Itoa(t.ledger.Write(key))
@@ -72,7 +73,7 @@ func (t *traffic) read(ctx context.Context, path string) error {
 			line = line[:0]
 		case !errors.Is(err, io.EOF):
 			return err
-		case sleep(ctx, 5*time.Millisecond) != nil:
+		case clock.Sleep(ctx, 5*time.Millisecond) != nil:
 			return nil
 		}
 	}

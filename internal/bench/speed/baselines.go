@@ -8,8 +8,10 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"strconv"
 	"time"
 
+	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/aws/aws-sdk-go-v2/aws"
 	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 	"github.com/aws/aws-sdk-go-v2/service/kinesis"
@@ -111,6 +113,32 @@ func (c contender) loopToJetStream(ctx context.Context) error {
 	})
 	return errors.Join(err, context.Cause(ctx))
 }
+
+// emptySubscriber sends empty messages at the workload's pace, one at a time for each
+// shard. What it costs is the router's own.
+type emptySubscriber struct{ contender }
+
+func (s emptySubscriber) Subscribe(context.Context, string) (<-chan *message.Message, error) {
+	out := make(chan *message.Message)
+	for shard := range s.Shards {
+		go func() {
+			for range time.Tick(s.Poll) {
+				for range s.PerReply {
+					msg := message.NewMessage("", nil)
+					msg.Metadata[connector.MetadataPartition] = strconv.Itoa(shard)
+					out <- msg
+					select {
+					case <-msg.Acked():
+					case <-msg.Nacked():
+					}
+				}
+			}
+		}()
+	}
+	return out, nil
+}
+
+func (emptySubscriber) Close() error { return nil }
 
 // decode decodes one reply from memory, again and again. The SDK's decoder can only
 // be reached through a call, so its figure includes one for each reply.

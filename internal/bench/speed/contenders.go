@@ -42,6 +42,8 @@ func (c contender) run(ctx context.Context) error {
 		return c.loop(ctx, c.deaggregate)
 	case sdkAsync, sdkHeaders:
 		return c.loopToJetStream(ctx)
+	case routerAlone:
+		return c.route(ctx, emptySubscriber{c})
 	}
 
 	config := connector.SubscriberConfig{AWSConfig: c.Servers.AWSConfig(), ConsumerGroup: "speed", PollInterval: c.Poll, FailoverTime: c.Failover}
@@ -90,7 +92,7 @@ func (c contender) subscribe(ctx context.Context, sub *connector.Subscriber) err
 	})
 }
 
-func (c contender) route(ctx context.Context, sub *connector.Subscriber) error {
+func (c contender) route(ctx context.Context, sub message.Subscriber) error {
 	r, err := message.NewRouter(message.RouterConfig{}, watermill.NopLogger{})
 	if err != nil {
 		return err

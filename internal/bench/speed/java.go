@@ -13,6 +13,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/millrace/millrace/internal/clock"
 )
 
 const (
@@ -57,7 +59,7 @@ func (o *options) startMoto(ctx context.Context) (*child, error) {
 	if err != nil {
 		return nil, err
 	}
-	for began := time.Now(); ; sleep(ctx, 100*time.Millisecond) {
+	for began := time.Now(); ; _ = clock.Sleep(ctx, 100*time.Millisecond) {
 		conn, err := net.Dial("tcp", motoAddr)
 		if err == nil {
 			_ = conn.Close()

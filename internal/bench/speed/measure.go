@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 	"slices"
 	"time"
+
+	"github.com/millrace/millrace/internal/clock"
 )
 
 const startTimeout = time.Minute
@@ -63,12 +65,12 @@ func measure(ctx context.Context, o *options, w workload, name string) (result, 
 	if err := awaitShards(ctx, contender, w.Shards, patience); err != nil {
 		return result{}, err
 	}
-	sleep(ctx, warmUp)
+	_ = clock.Sleep(ctx, warmUp)
 	return observe(ctx, contender, w, period)
 }
 
 func awaitShards(ctx context.Context, contender *child, shards int, patience time.Duration) error {
-	for began := time.Now(); ; sleep(ctx, 100*time.Millisecond) {
+	for began := time.Now(); ; _ = clock.Sleep(ctx, 100*time.Millisecond) {
 		s, err := ask[sample](contender, askProgress)
 		if err != nil || s.Shards == shards {
 			return err
@@ -85,7 +87,7 @@ func observe(ctx context.Context, contender *child, w workload, period time.Dura
 		return result{}, err
 	}
 	// Shards are read in step, so a part of a poll interval would skew the rate.
-	sleep(ctx, max(period.Round(w.Poll), w.Poll))
+	_ = clock.Sleep(ctx, max(period.Round(w.Poll), w.Poll))
 	last, err := ask[sample](contender, askEnd)
 	if err != nil {
 		return result{}, err
@@ -122,11 +124,4 @@ func median(w workload, runs []result) result {
 		return cmp.Compare(a.micros, b.micros)
 	})
 	return runs[len(runs)/2]
-}
-
-func sleep(ctx context.Context, d time.Duration) {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
 }

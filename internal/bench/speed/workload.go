@@ -42,6 +42,7 @@ const (
 	batches     = "batches"
 	router      = "router"
 	routerByKey = "router-by-key"
+	routerAlone = "router-alone"
 	bridge      = "bridge"
 	polling     = "polling"
 	fanOut      = "fan-out"
@@ -52,7 +53,7 @@ const (
 // once a second and renew a lease every ten, so that a small machine can run both ends.
 var workloads = []workload{
 	{Name: "decode", Shards: 1, Size: 1 << 10, PerReply: 1000, Poll: flatOut, Contenders: []string{sdkDecoder, ownDecoder}},
-	{Name: "1KiB", Shards: 10, Size: 1 << 10, PerReply: 420, Poll: usualPoll, Contenders: []string{sdkLoop, batches, router, routerByKey, javaKCL}},
+	{Name: "1KiB", Shards: 10, Size: 1 << 10, PerReply: 420, Poll: usualPoll, Contenders: []string{sdkLoop, batches, router, routerByKey, routerAlone, javaKCL}},
 	{Name: "100B", Shards: 10, Size: 100, PerReply: 420, Poll: usualPoll, Contenders: []string{sdkLoop, batches, router}},
 	{Name: "25KiB", Shards: 10, Size: 25 << 10, PerReply: 16, Poll: usualPoll, Contenders: []string{sdkLoop, batches, router}},
 	{Name: "aggregates", Shards: 10, Size: 1 << 10, PerReply: 16, Members: 25, Poll: usualPoll, Contenders: []string{sdkLoop, batches, router}},

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/millrace/millrace/internal/clock"
 	"github.com/millrace/millrace/internal/fault"
 	"github.com/millrace/millrace/internal/ops"
 	"github.com/millrace/millrace/lease"
@@ -117,7 +118,7 @@ func (c Change) Apply(ctx context.Context) error {
 	}
 	if wait := time.Until(c.NotBefore); wait > 0 {
 		c.group.Notify("Waiting %v, until every Java worker has seen %s", wait.Round(time.Second), c.From)
-		if err := ops.Sleep(ctx, wait); err != nil {
+		if err := clock.Sleep(ctx, wait); err != nil {
 			return fmt.Errorf("nothing was changed: %w", err)
 		}
 	}

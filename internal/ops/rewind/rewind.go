@@ -16,6 +16,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/kinesis"
 	"github.com/aws/aws-sdk-go-v2/service/kinesis/types"
 
+	"github.com/millrace/millrace/internal/clock"
 	"github.com/millrace/millrace/internal/fault"
 	"github.com/millrace/millrace/internal/group"
 	"github.com/millrace/millrace/internal/lineage"
@@ -192,7 +193,7 @@ func (p *Plan) pinLatest(ctx context.Context) error {
 		return err
 	}
 	p.Target.At = stream.Now.Add(time.Second)
-	return ops.Sleep(ctx, time.Second)
+	return clock.Sleep(ctx, time.Second)
 }
 
 // seize returns once it holds every lease that the plan moves and nobody reads their
@@ -225,7 +226,7 @@ func (p *Plan) seize(ctx context.Context, h *holds) error {
 			p.group.Notify("Holding the leases for %v, until their old owners have surely stopped", wait.Round(time.Second))
 		}
 		// Even with no owner to wait for, a scan needs a moment to show the writes.
-		if err := ops.Sleep(ctx, max(wait, p.group.Failover/40)); err != nil {
+		if err := clock.Sleep(ctx, max(wait, p.group.Failover/40)); err != nil {
 			return err
 		}
 	}

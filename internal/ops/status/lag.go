@@ -9,9 +9,9 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/kinesis"
 	"github.com/aws/aws-sdk-go-v2/service/kinesis/types"
 
+	"github.com/millrace/millrace/internal/clock"
 	"github.com/millrace/millrace/internal/fault"
 	"github.com/millrace/millrace/internal/lineage"
-	"github.com/millrace/millrace/internal/ops"
 	"github.com/millrace/millrace/lease"
 )
 
@@ -48,7 +48,7 @@ func readLag(ctx context.Context, client *kinesis.Client, topic lineage.Topic, l
 			return time.Since(aws.ToTime(page.Records[0].ApproximateArrivalTimestamp)), true, nil
 		case iterator == nil:
 			return 0, true, nil
-		case behind == 0 || pages == mostPages || ops.Sleep(ctx, pause) != nil:
+		case behind == 0 || pages == mostPages || clock.Sleep(ctx, pause) != nil:
 			return behind, true, nil
 		}
 	}

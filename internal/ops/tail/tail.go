@@ -12,6 +12,7 @@ import (
 
 	"github.com/millrace/millrace/connector"
 	"github.com/millrace/millrace/internal/budget"
+	"github.com/millrace/millrace/internal/clock"
 	"github.com/millrace/millrace/internal/fault"
 	"github.com/millrace/millrace/internal/lineage"
 	"github.com/millrace/millrace/internal/ops"
@@ -134,7 +135,7 @@ func (f *follower) handle(ctx context.Context, e event) error {
 		if attempt == patience {
 			return fmt.Errorf("%s has ended, but Kinesis does not list its children", e.shardID)
 		}
-		err := ops.Sleep(ctx, time.Duration(min(attempt, 1))*time.Second)
+		err := clock.Sleep(ctx, time.Duration(min(attempt, 1))*time.Second)
 		if err == nil {
 			f.shards, err = lineage.List(ctx, f.client, f.Topic, f.since)
 		}
