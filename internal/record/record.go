@@ -13,7 +13,7 @@ type Record struct {
 	// Key is empty when the producer gave no partition key.
 	Key     string
 	Arrived time.Time
-	// Data is never reused, so it stays valid for as long as anyone holds it.
+	// Data stays valid for as long as anyone holds it.
 	Data []byte
 	// UUID and Metadata come from the envelope, where there is one.
 	UUID     string
