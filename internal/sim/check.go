@@ -87,8 +87,13 @@ func (h *history) end(c *call, acked bool) {
 		e := h.records[number]
 		e.acked = e.acked || acked && c.pass == e.shard.pass
 	}
-	if first := h.records[c.records[0]]; !acked {
+	first := h.records[c.records[0]]
+	if !acked {
 		h.noteLocked(first.shard.id, "%s nacks %v", c.id, first)
+	}
+	// No handler of a calm scenario outlasts the drain time.
+	if h.calm && c.ctx.Err() != nil {
+		h.brokeLocked(cleanMoves, first.shard.id, "%s did not wait for the handler of %v", c.id, first)
 	}
 }
 
