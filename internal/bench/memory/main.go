@@ -45,6 +45,8 @@ const (
 	// replyAllowance is for the two replies by which the budget may be overdrawn: 10 MiB
 	// of records each, and their base64.
 	replyAllowance = 2 * 27 * mib
+	// reuseAllowance is for the payload memory that the decoder keeps for reuse.
+	reuseAllowance = 8 * mib
 	// shardAllowance is for goroutines, connections and lease rows.
 	shardAllowance = 192 << 10
 )
@@ -94,7 +96,9 @@ func run(j job, sizes []string) (failures error) {
 	return failures
 }
 
-func bound(shards int) uint64 { return budget + replyAllowance + uint64(shards)*shardAllowance }
+func bound(shards int) uint64 {
+	return budget + replyAllowance + reuseAllowance + uint64(shards)*shardAllowance
+}
 
 func (r result) check(shards int, fanOut bool) error {
 	var failures []error
