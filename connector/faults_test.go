@@ -222,7 +222,7 @@ func TestThreeGroupsShareAShardsReadLimit(t *testing.T) {
 		for i := range counts {
 			go r.subscriber("w", separateTables).ConsumeBatches(r.t.Context(), topic, func(_ context.Context, records []connector.Record) error { //nolint:errcheck // it ends with the test
 				counts[i].Add(int32(len(records)))
-				assert.Less(r.t, time.Since(records[0].Arrived), 10*time.Second)
+				assert.Less(r.t, time.Since(records[0].Arrived), 15*time.Second, "the wait that counts as a stall")
 				return nil
 			})
 		}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws/retry"
+	"github.com/aws/aws-sdk-go-v2/service/kinesis/types"
 )
 
 // A shard's limits, which all polling applications share.
@@ -64,6 +65,11 @@ func throttled(err error) bool {
 
 // retryDelay is the pause after a number of failures in a row.
 func retryDelay(err error, failures int) time.Duration {
+	// A shard's limit renews after a second. Backing off further would only leave it
+	// to the applications that got through.
+	if is[*types.ProvisionedThroughputExceededException](err) {
+		return time.Second + rand.N(shardReadInterval)
+	}
 	first := 200 * time.Millisecond
 	if throttled(err) {
 		first = time.Second

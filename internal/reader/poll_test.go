@@ -63,6 +63,16 @@ func TestThreeApplicationsShareFiveReadsASecond(t *testing.T) {
 	})
 }
 
+func TestACrowdedShardIsTriedEverySecond(t *testing.T) {
+	polling(t, func(r *rig) {
+		r.put("a")
+		r.fail("GetRecords", 10, kinesistest.Fault{Error: "ProvisionedThroughputExceededException"})
+		began := time.Now()
+		r.open(reader.Options{}).expect(13*time.Second, "a")
+		require.GreaterOrEqual(r, time.Since(began), 10*time.Second)
+	})
+}
+
 func TestIteratorsThatAlwaysExpireAreReported(t *testing.T) {
 	polling(t, func(r *rig) {
 		r.fail("GetRecords", 1000, kinesistest.Fault{Error: "ExpiredIteratorException"})
