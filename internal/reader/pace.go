@@ -2,6 +2,7 @@ package reader
 
 import (
 	"cmp"
+	"math"
 	"math/rand/v2"
 	"time"
 
@@ -20,14 +21,16 @@ const (
 	defaultPollInterval = shardReadInterval + 10*time.Millisecond
 	maxRetryDelay       = 5 * time.Second
 	maxCrowding         = 16
+	crowdingHalfLife    = 20 * time.Second
 )
 
 // pace spaces the GetRecords calls on one shard.
 type pace struct {
 	interval time.Duration
-	// crowding estimates how many other applications read the shard. It jumps
-	// at a throttle and fades with each success.
+	// crowding estimates how many other applications read the shard. It rises
+	// by one at a throttle, and fades.
 	crowding float64
+	faded    time.Time
 	next     time.Time
 }
 
@@ -37,7 +40,7 @@ func newPace(interval time.Duration) pace {
 
 // replied plans the call after one that brought the given bytes of data.
 func (p *pace) replied(sent time.Time, bytes int, behind bool) {
-	p.crowding *= 0.98
+	p.fade(sent)
 	allowed := max(defaultPollInterval, time.Duration(bytes)*time.Second/shardBytesPerSecond)
 	wait := p.interval
 	switch {
@@ -53,10 +56,18 @@ func (p *pace) replied(sent time.Time, bytes int, behind bool) {
 
 // failed plans the call after one that brought nothing.
 func (p *pace) failed(sent time.Time, err error) {
+	p.fade(sent)
 	if throttled(err) {
-		p.crowding = min(1.5*p.crowding+0.5, maxCrowding)
+		p.crowding = min(p.crowding+1, maxCrowding)
 	}
 	p.next = sent.Add(min(p.interval, defaultPollInterval))
+}
+
+// fade goes by time, not by calls, or the application that reads least would
+// also be the last to speed up.
+func (p *pace) fade(now time.Time) {
+	p.crowding *= math.Exp2(-now.Sub(p.faded).Seconds() / crowdingHalfLife.Seconds())
+	p.faded = now
 }
 
 func throttled(err error) bool {

@@ -73,6 +73,23 @@ func TestACrowdedShardIsTriedEverySecond(t *testing.T) {
 	})
 }
 
+func TestThePaceRecoversOnceTheCrowdHasGone(t *testing.T) {
+	polling(t, func(r *rig) {
+		r.put("a")
+		r.fail("GetRecords", 30, kinesistest.Fault{Error: "ProvisionedThroughputExceededException"})
+		p := r.open(reader.Options{})
+		p.expect(time.Minute, "a")
+
+		calls := r.count("GetRecords")
+		p.readFor(10 * time.Second)
+		require.Less(r, calls.Load(), int64(10), "at first it leaves room for others")
+		p.readFor(80 * time.Second)
+		calls.Store(0)
+		p.readFor(10 * time.Second)
+		require.Greater(r, calls.Load(), int64(25), "then it is back above half its pace")
+	})
+}
+
 func TestIteratorsThatAlwaysExpireAreReported(t *testing.T) {
 	polling(t, func(r *rig) {
 		r.fail("GetRecords", 1000, kinesistest.Fault{Error: "ExpiredIteratorException"})
