@@ -45,15 +45,15 @@ func Open(ctx context.Context, config Config) (*Sink, error) {
 		topic:   topic,
 		topics:  &topics{fallback: cmp.Or(config.MaxMessageBytes, defaultBatchBytes), limits: make(map[string]int)},
 	}
-	unplaced := new(unplaced)
+	gate := new(gate)
 	s.client, err = kgo.NewClient(
 		kgo.SeedBrokers(config.Brokers...),
 		kgo.ClientID("millrace"),
 		kgo.DialTLSConfig(config.TLS),
 		kgo.DialTimeout(timeout),
 		kgo.SASL(mechanisms...),
-		kgo.ManualFlushing(),
-		kgo.WithHooks(unplaced),
+		kgo.ManualFlushing(), // a round goes in as few requests as it can
+		kgo.WithHooks(gate),
 		kgo.MaxBufferedRecords(math.MaxInt32), // Send waits, so its callers are the bound
 		kgo.ProducerBatchMaxBytesFn(s.topics.batchBytes),
 		kgo.MetadataMinAge(time.Second), // find a moved leader soon
@@ -71,7 +71,7 @@ func Open(ctx context.Context, config Config) (*Sink, error) {
 		s.client.Close()
 		return nil, err
 	}
-	s.producer = startProducer(s.client, unplaced)
+	s.producer = startProducer(s.client, gate)
 	return s, nil
 }
 

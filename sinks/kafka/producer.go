@@ -14,13 +14,9 @@ import (
 )
 
 // producer sends what all shards have waiting in one round, and then the next.
-//
-// When a record fails, the client fails those buffered behind it in its partition,
-// but not one that is added a moment later, which would then overtake. So a round
-// is buffered whole before any of it is sent.
 type producer struct {
 	client   *kgo.Client
-	unplaced *unplaced
+	gate     *gate
 	requests chan *request
 	stop     context.CancelFunc
 	stopped  chan struct{}
@@ -32,9 +28,9 @@ type request struct {
 	done    chan struct{}
 }
 
-func startProducer(client *kgo.Client, unplaced *unplaced) *producer {
+func startProducer(client *kgo.Client, gate *gate) *producer {
 	ctx, stop := context.WithCancel(context.Background())
-	p := &producer{client: client, unplaced: unplaced, requests: make(chan *request), stop: stop, stopped: make(chan struct{})}
+	p := &producer{client: client, gate: gate, requests: make(chan *request), stop: stop, stopped: make(chan struct{})}
 	go p.run(ctx)
 	return p
 }
@@ -98,42 +94,22 @@ func (p *producer) gather(round ...*request) []*request {
 
 func (p *producer) flush(ctx context.Context, round ...*request) {
 	var answers sync.WaitGroup
+	p.gate.shut()
 	for _, r := range round {
 		answers.Add(len(r.records))
 		for i, record := range r.records {
-			p.unplaced.add(record)
+			p.gate.expect(record)
 			p.client.Produce(ctx, record, func(_ *kgo.Record, err error) {
-				p.unplaced.remove(record)
+				p.gate.settle(record)
 				r.results[i] = explain(record.Topic, err)
 				answers.Done()
 			})
 		}
 	}
-	p.unplaced.left.Wait()
+	p.gate.openWhenSettled()
 	_ = p.client.Flush(ctx) // it fails only on close, which fails the records too
 	answers.Wait()
 }
-
-// unplaced is the records that are neither in a partition's buffer nor failed. The
-// client sets a record aside until it knows the partitions of its topic.
-type unplaced struct {
-	records sync.Map
-	left    sync.WaitGroup
-}
-
-func (u *unplaced) add(record *kgo.Record) {
-	u.left.Add(1)
-	u.records.Store(record, nil)
-}
-
-func (u *unplaced) remove(record *kgo.Record) {
-	if _, found := u.records.LoadAndDelete(record); found {
-		u.left.Done()
-	}
-}
-
-// OnProduceRecordPartitioned implements [kgo.HookProduceRecordPartitioned].
-func (u *unplaced) OnProduceRecordPartitioned(record *kgo.Record, _ int32) { u.remove(record) }
 
 // refused reports an error that a broker gives a whole batch for one bad record.
 func refused(err error) bool {
