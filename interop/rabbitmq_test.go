@@ -11,7 +11,9 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
+	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/require"
@@ -94,6 +96,13 @@ func (r *rabbit) kill() {
 	r.proxy.Point("")
 }
 
+// restart stops the node cleanly. A killed node may forget what was only just declared.
+func (r *rabbit) restart() {
+	require.NoError(r.t, r.process.Signal(syscall.SIGTERM))
+	require.Eventually(r.t, func() bool { return r.process.Signal(syscall.Signal(0)) != nil }, sinktest.Patience, 50*time.Millisecond)
+	r.start()
+}
+
 func (r *rabbit) channel(t *testing.T) (*amqp.Channel, func()) {
 	conn, err := amqp.Dial("amqp://" + rabbitLogin + "@" + r.addr)
 	require.NoError(t, err)
@@ -148,11 +157,15 @@ func TestRabbitMQ(t *testing.T) {
 	} {
 		t.Run(name, test)
 	}
-	queues := 0
-	sinktest.Run(t, func(t *testing.T) sinktest.Broker {
-		queues++
-		queue := fmt.Sprint("suite", queues)
+	queues := []string{"a", "b", "c", "d", "e", "f"}
+	for _, queue := range queues {
 		r.declare(t, queue, queue+".*", nil)
+	}
+	r.restart()
+	sinktest.Run(t, func(t *testing.T) sinktest.Broker {
+		require.NotEmpty(t, queues, "each of the suite's tests needs a queue")
+		queue := queues[0]
+		queues = queues[1:]
 		var stored []sinktest.Stored
 		return sinktest.Broker{
 			Sink: r.open(t, "exchange=amq.topic&routing_key="+queue+".{key}"), Network: r.proxy,
