@@ -96,7 +96,7 @@ func (r *rabbit) kill() {
 	r.proxy.Point("")
 }
 
-// restart stops the node cleanly. A killed node may forget what was only just declared.
+// restart stops the node cleanly, so that all that was declared is on disk.
 func (r *rabbit) restart() {
 	require.NoError(r.t, r.process.Signal(syscall.SIGTERM))
 	require.Eventually(r.t, func() bool { return r.process.Signal(syscall.Signal(0)) != nil }, sinktest.Patience, 50*time.Millisecond)
@@ -169,7 +169,11 @@ func TestRabbitMQ(t *testing.T) {
 		var stored []sinktest.Stored
 		return sinktest.Broker{
 			Sink: r.open(t, "exchange=amq.topic&routing_key="+queue+".{key}"), Network: r.proxy,
-			Stop: r.kill, Start: r.start, TooLarge: 10 << 20,
+			Stop: r.kill, TooLarge: 10 << 20,
+			Start: func() {
+				r.start()
+				r.declare(t, queue, queue+".*", nil) // a killed node can come back without a binding
+			},
 			Stored: func() []sinktest.Stored {
 				stored = append(stored, r.drain(t, queue)...)
 				return stored
